@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+# Installed before the rest. `make setup TORCH=torch==2.11.0` chooses another release.
+TORCH ?= torch==2.13.0
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: setup demo test lint tiny-masked
+
+setup: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet '$(TORCH)'
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/dllm-bench run -m model=tiny_masked decoder=vanilla,fast_dllm \
+		decoder.tokens_per_step=1,8 task=sudoku,running_totals limit=50 output_dir=results/demo
+
+test: setup
+	$(BIN)/python -m pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+tiny-masked: setup
+	$(BIN)/python scripts/train_tiny_masked.py

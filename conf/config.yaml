@@ -1,0 +1,16 @@
+# The root of every run. docs/configuration.md explains the keys.
+defaults:
+  - model: tiny_masked
+  - decoder: fast_dllm
+  - task: running_totals
+  - protocol: eb_decode  # unless the model names another
+  - _self_
+
+gen_length: 256
+stop_at_eos: false
+batch_size: 1
+seed: 0
+limit: null
+baseline: vanilla
+trace_items: 4
+output_dir: results/runs

@@ -1,0 +1,5 @@
+source: Dream-org/Dream-v0-Instruct-7B
+presets:
+  # The sampler of Dream's authors.
+  - when: {decoder: vanilla}
+    set: {decoder.block_length: null, decoder.rank: entropy, decoder.schedule: timestep}

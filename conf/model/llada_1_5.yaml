@@ -1,0 +1,1 @@
+source: GSAI-ML/LLaDA-1.5

@@ -1,0 +1,1 @@
+source: GSAI-ML/LLaDA-8B-Instruct

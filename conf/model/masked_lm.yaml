@@ -1,0 +1,2 @@
+# Any Hugging Face masked LM: choose another with model.source=
+source: answerdotai/ModernBERT-base

@@ -1,0 +1,2 @@
+source: builtin:tiny_masked
+protocol: tiny

@@ -1,0 +1,41 @@
+"""A decoder decides which positions to predict and which to commit; the engine computes."""
+
+from abc import abstractmethod
+from collections.abc import Generator
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from dllm_bench.engine.canvas import Canvas, Request
+from dllm_bench.engine.prediction import Prediction
+from dllm_bench.options import Options
+
+Decoding = Generator[Request, Prediction, None]
+
+
+class Decoder(Options):
+    """Subclasses add options as annotated attributes, and keep an item's state in `decode`."""
+
+    model_kinds: ClassVar[tuple[str, ...]] = ("masked",)
+    version: ClassVar[int] = 1  # raise it when a change alters answers or counts
+
+    # The engine applies these, so that they work with every decoder.
+    temperature: float = Field(0.0, ge=0)
+    top_p: float | None = Field(None, gt=0, le=1)
+    top_k: int | None = Field(None, ge=1)
+    end_tokens: Literal["keep", "ban", "last"] = "keep"
+
+    @abstractmethod
+    def decode(self, canvas: Canvas) -> Decoding:
+        """Yield `canvas.predict(...)` and commit from the reply, until no mask is left."""
+
+    @property
+    def needs_cache(self) -> bool:
+        return False
+
+    def check_length(self, gen_length: int) -> None:
+        """Raise a ConfigError if the options cannot fill a canvas of this length."""
+
+    def max_idle_passes(self, gen_length: int) -> int:
+        """How many passes in a row may commit nothing before the engine gives up."""
+        return gen_length

@@ -1,0 +1,50 @@
+"""Fast-dLLM (arXiv 2505.22618): commit every confident position, over an approximate cache."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from dllm_bench.decoders.base import Decoder, Decoding
+from dllm_bench.engine.canvas import Canvas, Request
+from dllm_bench.engine.prediction import Prediction
+
+
+class FastDllm(Decoder):
+    block_length: int | None = Field(32, ge=1)
+    threshold: float = Field(0.9, ge=0, le=1)
+    factor: float | None = Field(None, gt=0)
+    cache: Literal["none", "prefix", "dual"] = "none"
+    refresh_commits: Literal["threshold", "first"] = "threshold"
+    budget: int | None = Field(None, ge=1)
+
+    def decode(self, canvas: Canvas) -> Decoding:
+        allowance = 0
+        for block in canvas.blocks(self.block_length):
+            refresh = self.needs_cache
+            while canvas.has_masks(block):
+                chosen = self._confident((yield self._request(canvas, block, refresh)))
+                if self.budget:
+                    chosen = chosen.best(allowance + self.budget)
+                    allowance += self.budget - len(chosen)
+                canvas.commit(chosen)
+                refresh = False
+
+    def _request(self, canvas: Canvas, block: range, refresh: bool) -> Request:
+        if refresh:
+            wanted = block[:1] if self.refresh_commits == "first" else block
+            return canvas.predict(wanted, refresh=True)
+        windows = {"none": None, "prefix": range(block.start, canvas.length), "dual": block}
+        return canvas.predict(block, window=windows[self.cache])
+
+    def _confident(self, prediction: Prediction) -> Prediction:
+        if self.factor is None:
+            return prediction.at_least(self.threshold)
+        confidence = np.sort(prediction.score())[::-1]
+        counts = np.arange(1, len(prediction) + 1)
+        allowed = counts[(counts + 1) * (1 - confidence) < self.factor]
+        return prediction.best(int(allowed.max(initial=1)))
+
+    @property
+    def needs_cache(self) -> bool:
+        return self.cache != "none"

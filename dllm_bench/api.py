@@ -1,0 +1,94 @@
+"""The functions of the public interface. Those that need torch import it when called."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from dllm_bench.config.building import build
+from dllm_bench.config.groups import group_config, model_config
+from dllm_bench.config.resolve import Point, check_keys
+from dllm_bench.decoders.base import Decoder
+from dllm_bench.engine.results import Generation, Job
+from dllm_bench.engine.settings import EngineSettings
+from dllm_bench.errors import ConfigError, DecodeError
+from dllm_bench.hashing import digest
+from dllm_bench.models.spec import ModelSpec
+from dllm_bench.tasks.base import Task
+
+if TYPE_CHECKING:
+    import torch
+
+    from dllm_bench.models.masked import MaskedModel
+
+
+def load_model(
+    name: str | os.PathLike[str],
+    device: "str | torch.device | None" = "auto",
+    dtype: "str | torch.dtype | None" = "auto",
+    **options: Any,
+) -> "MaskedModel":
+    """Load a name in conf/model, a folder or a hub id. `options` are the `model.*` keys."""
+    from dllm_bench.models.loading import ModelLoader
+
+    config = model_config(name) if isinstance(name, str) else {"source": name}
+    options |= {"device": str(device or "auto"), "dtype": str(dtype or "auto").split(".")[-1]}
+    return ModelLoader(build("model", config, ModelSpec, options)).load()
+
+
+def load_decoder(name: str, /, **options: Any) -> Decoder:
+    """Build a decoder of conf/decoder. `options` are the `decoder.*` keys."""
+    return build("decoder", group_config("decoder", name), Decoder, options)
+
+
+def load_task(name: str, /, protocol: str = "eb_decode", **options: Any) -> Task:
+    """Build a task of conf/task as `protocol` sets it up. `options` are the `task.*` keys."""
+    values = {f"task.{key}": value for key, value in options.items()}
+    point = Point({"task": name, "protocol": protocol, **values})
+    check_keys([point])
+    return point.build("task", Task)
+
+
+def generate(
+    model: "MaskedModel",
+    decoder: Decoder,
+    prompts: Sequence[str | Sequence[int]],
+    gen_length: int = 256,
+    stop_at_eos: bool = False,
+    seed: int = 0,
+    batch_size: int = 1,
+    trace: bool = False,
+) -> list[Generation]:
+    """Decode each prompt: text goes through the chat template, token ids go as they are.
+
+    A prompt's random stream depends on `seed` and on the prompt, not on its neighbours.
+    Repeats of a prompt get streams of their own.
+    """
+    from dllm_bench.engine.loop import Engine
+    from dllm_bench.models.masked import as_token_ids
+
+    if isinstance(prompts, str):
+        raise ConfigError("`prompts` is a list of prompts: write [prompt].")
+    settings = EngineSettings.checked(
+        {
+            "gen_length": gen_length,
+            "stop_at_eos": stop_at_eos,
+            "seed": seed,
+            "batch_size": batch_size,
+        }
+    )
+    jobs = []
+    seen: Counter[str] = Counter()
+    for index, prompt in enumerate(prompts):
+        what = f"Prompt {index}"
+        ids = model.encode(prompt) if isinstance(prompt, str) else as_token_ids(prompt, what)
+        model.card.check_fit(ids, settings.gen_length, what)
+        key = digest(ids)
+        jobs.append(Job(f"{key}/{seen[key]}", ids))
+        seen[key] += 1
+    results = {}
+    for job, outcome in Engine(model, decoder, settings, trace).run(jobs):
+        if isinstance(outcome, DecodeError):
+            raise outcome
+        results[job.id] = outcome
+    return [results[job.id] for job in jobs]

@@ -1,0 +1,81 @@
+"""The `dllm-bench` command line."""
+
+import argparse
+import logging
+import os
+import sys
+from pathlib import Path
+
+from dllm_bench import commands
+from dllm_bench.errors import BenchError, ConfigError, unknown
+
+EXAMPLES = """examples:
+  dllm-bench run model=tiny_masked decoder=fast_dllm task=sudoku limit=20
+  dllm-bench run model=llada_8b_instruct decoder=fast_dllm decoder.cache=dual task=gsm8k
+  dllm-bench run -m decoder=vanilla,fast_dllm decoder.threshold=0.7,0.9 output_dir=sweep
+  dllm-bench report sweep"""
+RUN_KEYS = """keys:
+  model= decoder= task= protocol=   a name from `dllm-bench list`
+  model.source=  task.data=         a folder or hub id; a folder or file
+  model.device=  model.dtype=       default: CUDA and bfloat16 when present
+  decoder.OPTION=  task.OPTION=     as in decoder.threshold=0.8
+  gen_length= stop_at_eos= batch_size= seed= limit= baseline= trace_items= output_dir="""
+
+
+def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        prog="dllm-bench",
+        description="Benchmark the decoders of diffusion language models.",
+        epilog=EXAMPLES,
+        formatter_class=layout,
+    )
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
+    run = subparsers.add_parser(
+        "run",
+        help="decode and grade a task, or a sweep",
+        epilog=f"{RUN_KEYS}\n\n{EXAMPLES}",
+        formatter_class=layout,
+    )
+    run.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="in Hydra's grammar")
+    run.add_argument("-m", "--multirun", action="store_true", help="sweep comma-separated values")
+    run.set_defaults(action=commands.run)
+    report = subparsers.add_parser("report", help="write DIR/summary.csv from the runs in DIR")
+    report.add_argument("root", type=Path, metavar="DIR")
+    report.set_defaults(action=commands.report)
+    listing = subparsers.add_parser("list", help="show the models, decoders and tasks")
+    listing.set_defaults(action=commands.list_choices)
+    return parser, subparsers.choices
+
+
+def dispatch(arguments: list[str]) -> int:
+    parser, subparsers = build_parsers()
+    if not arguments or arguments[0] in ("-h", "--help"):
+        parser.print_help()
+        return 0
+    if arguments[0] not in subparsers:
+        raise unknown("command", arguments[0], subparsers)
+    # Intermixed, so that -m may stand anywhere among the overrides.
+    parsed = vars(subparsers[arguments[0]].parse_intermixed_args(arguments[1:]))
+    return parsed.pop("action")(**parsed)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    logger, handler = logging.getLogger("dllm_bench"), logging.StreamHandler()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        return dispatch(sys.argv[1:] if arguments is None else arguments)
+    except BenchError as error:
+        if os.environ.get("DLLM_BENCH_TRACEBACK"):
+            raise
+        logger.error("error: %s", error)
+        return 2 if isinstance(error, ConfigError) else 1
+    except KeyboardInterrupt:
+        logger.error("\nInterrupted. Finished items are kept, and the same command resumes.")
+        return 130
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True

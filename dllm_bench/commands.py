@@ -1,0 +1,76 @@
+"""What each command does. Each returns its exit status, and imports only what it needs."""
+
+import logging
+from pathlib import Path
+
+from tabulate import tabulate
+
+from dllm_bench.config.building import META_KEYS, target_class
+from dllm_bench.config.groups import group_config, names_in
+from dllm_bench.config.resolve import resolve_runs
+from dllm_bench.decoders.base import Decoder
+from dllm_bench.models.spec import ModelSpec
+from dllm_bench.runs.folder import MANIFEST, RunFolder
+
+logger = logging.getLogger(__name__)
+
+
+def run(overrides: list[str], multirun: bool) -> int:
+    specs = resolve_runs(overrides, multirun)
+
+    from dllm_bench.report.summary import readable_runs, summary_row, to_frame
+    from dllm_bench.report.terminal import render
+    from dllm_bench.runs.plan import plan_runs
+    from dllm_bench.runs.runner import execute_all
+
+    plans = plan_runs(specs)
+    failures = execute_all(plans)
+    stored = [
+        each for each in plans if each.path not in failures and (each.path / MANIFEST).exists()
+    ]
+    if not stored:
+        return 1
+    roots = sorted({plan.path.parent for plan in stored})
+    others = [each for root in roots for each in readable_runs(root)[0]]
+    rows = [
+        summary_row(RunFolder(plan.path), others, only=[job.id for job in plan.jobs])
+        for plan in stored
+    ]
+    print(render(to_frame(rows)))
+    for root in roots:
+        logger.info("Stored in %s; `dllm-bench report %s` writes summary.csv.", root, root)
+    if errors := sum(row["errors"] for row in rows):
+        logger.error("%d items failed and have no score. The same command retries them.", errors)
+    return int(bool(failures or errors))
+
+
+def report(root: Path) -> int:
+    from dllm_bench.report.summary import readable_runs, write_summary
+    from dllm_bench.report.terminal import render
+
+    runs, unreadable = readable_runs(root)
+    if runs:
+        print(render(write_summary(root, runs)))
+        logger.info("Wrote %s", root / "summary.csv")
+    return int(bool(unreadable))
+
+
+def list_choices() -> int:
+    models = {name: group_config("model", name) for name in names_in("model")}
+    kinds = {
+        name: each.get("kind", ModelSpec.model_fields["kind"].default)
+        for name, each in models.items()
+    }
+    rows = [(name, kinds[name], config["source"]) for name, config in models.items()]
+    print(tabulate(rows, headers=["model", "kind", "source"]), end="\n\n")
+    rows = []
+    for name in names_in("decoder"):
+        config = group_config("decoder", name)
+        served = target_class(config, Decoder).model_kinds
+        pairs = ", ".join(model for model, kind in kinds.items() if kind in served)
+        rows.append((name, ", ".join(key for key in config if key not in META_KEYS), pairs))
+    print(tabulate(rows, headers=["decoder", "options", "models"], maxcolwidths=[None, 40, 40]))
+    print(f"Every decoder also has: {', '.join(Decoder.model_fields)}\n")
+    for group in ("task", "protocol"):
+        print(f"{group}: {', '.join(names_in(group))}")
+    return 0

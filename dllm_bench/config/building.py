@@ -1,0 +1,37 @@
+"""Builds the typed object that a group's config describes."""
+
+import inspect
+from typing import Any, TypeVar
+
+from hydra.errors import HydraException
+from hydra.utils import get_class
+
+from dllm_bench.errors import ConfigError, first_line
+from dllm_bench.options import Options
+
+Built = TypeVar("Built", bound=Options)
+# Keys of a group's file that are about the config, and not options of the object.
+META_KEYS = ("_target_", "presets", "protocol")
+
+
+def target_class(config: dict[str, Any], base: type[Built]) -> type[Built]:
+    if "_target_" not in config:
+        return base
+    try:
+        found = get_class(config["_target_"])
+    except (ImportError, ValueError, HydraException) as error:
+        raise ConfigError(f"Cannot import {config['_target_']}: {first_line(error)}") from None
+    if not issubclass(found, base) or inspect.isabstract(found):
+        raise ConfigError(f"{config['_target_']} is not a complete subclass of {base.__name__}.")
+    return found
+
+
+def build(group: str, config: dict[str, Any], base: type[Built], values: dict[str, Any]) -> Built:
+    options = {key: value for key, value in config.items() if key not in META_KEYS}
+    return target_class(config, base).checked(options | values, f"{group}.")
+
+
+def to_config(built: Options) -> dict[str, Any]:
+    """The config that builds an equal object."""
+    target = f"{type(built).__module__}.{type(built).__qualname__}"
+    return {"_target_": target, **built.model_dump(mode="json")}

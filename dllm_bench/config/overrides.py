@@ -1,0 +1,55 @@
+"""Command-line overrides in Hydra's grammar, expanded into the points of a sweep."""
+
+from itertools import product
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob, Override
+from hydra.errors import HydraException
+
+from dllm_bench.config.groups import GROUPS, names_in
+from dllm_bench.errors import ConfigError
+
+# As typed: `007` and `1e3` are good folder names.
+PATH_KEYS = {"output_dir", "data_root", "model.source", "task.data"}
+
+
+def parse_override(text: str) -> tuple[str, list[Any]]:
+    """The key, and its one value or the values that it sweeps."""
+    key, equals, raw = text.partition("=")
+    key = key.lstrip("+")
+    if not equals or not key or key.startswith("~"):
+        raise ConfigError(f"Cannot read '{text}': write key=value, as in limit=10.")
+    if key in PATH_KEYS and raw != "null" and not set(raw) & set(",'\""):
+        return key, [raw]
+    try:
+        override = OverridesParser.create().parse_override(f"value={raw}")
+    except HydraException:
+        # Hydra's grammar has no room for a template or a non-ASCII path unless it is quoted.
+        return key, [raw]
+    if not (values := sweep_values(key, override)):
+        raise ConfigError(f"'{text}' sweeps no values.")
+    return key, values
+
+
+def sweep_values(key: str, override: Override) -> list[Any]:
+    if not override.is_sweep_override():
+        return [override.value()]
+    if isinstance(glob := override.value(), Glob):
+        return glob.filter(names_in(key) if key in GROUPS else [])
+    if override.is_interval_sweep():
+        raise ConfigError(f"{key}: an interval has no values to list; use range(start,stop,step).")
+    parser = OverridesParser.create()
+    encoded = override.sweep_string_iterator()
+    return [parser.parse_override(f"value={each}").value() for each in encoded]
+
+
+def sweep_points(overrides: list[str], multirun: bool) -> list[dict[str, Any]]:
+    axes = dict(map(parse_override, overrides))
+    for key, values in axes.items():
+        if len(values) > 1 and not multirun:
+            raise ConfigError(
+                f"{key} has several values. Add -m to sweep them, or quote a value that holds "
+                f"a comma: \"{key}='a,b'\"."
+            )
+    return [dict(zip(axes, point, strict=True)) for point in product(*axes.values())]

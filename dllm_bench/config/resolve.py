@@ -1,0 +1,102 @@
+"""From overrides to runs. The command line beats the protocol, that the task, that the model."""
+
+import json
+from typing import Any
+
+from dllm_bench.config.building import META_KEYS, Built, build, target_class
+from dllm_bench.config.groups import (
+    GROUPS,
+    default_choices,
+    group_config,
+    model_config,
+    names_in,
+    root_settings,
+)
+from dllm_bench.config.overrides import sweep_points
+from dllm_bench.config.presets import preset_values
+from dllm_bench.config.spec import RunSettings, RunSpec
+from dllm_bench.decoders.base import Decoder
+from dllm_bench.errors import unknown
+from dllm_bench.models.spec import ModelSpec
+from dllm_bench.options import Options
+from dllm_bench.tasks.base import Task
+
+BASES: dict[str, type[Options]] = {"model": ModelSpec, "decoder": Decoder, "task": Task}
+
+
+class Point:
+    """One point of a sweep: its choice in each group, and the values given for it."""
+
+    def __init__(self, overrides: dict[str, Any]) -> None:
+        self.given = {key: value for key, value in overrides.items() if key not in GROUPS}
+        chosen = {group: str(overrides[group]) for group in GROUPS if group in overrides}
+        model = model_config((default_choices() | chosen)["model"])
+        own_protocol = {"protocol": model["protocol"]} if "protocol" in model else {}
+        self.names = default_choices() | own_protocol | chosen
+        self.configs = {"model": model} | {
+            group: group_config(group, self.names[group]) for group in GROUPS if group != "model"
+        }
+        layers = [self.configs[group] for group in ("model", "task", "protocol")]
+        self.presets = preset_values(layers, self.names)
+
+    def keys(self) -> set[str]:
+        """Every key that means something at this point."""
+        return set(RunSettings.model_fields) | {
+            f"{group}.{option}"
+            for group, base in BASES.items()
+            for option in target_class(self.configs[group], base).model_fields
+        }
+
+    def resolve(self) -> RunSpec:
+        values = root_settings() | self.presets | self.given
+        settings = RunSettings.checked({key: values[key] for key in RunSettings.model_fields})
+        if settings.baseline not in names_in("decoder"):
+            raise unknown("baseline", settings.baseline, names_in("decoder"))
+        model, decoder = self.build("model", ModelSpec), self.build("decoder", Decoder)
+        decoder.check_length(settings.gen_length)
+        task = self.build("task", Task)
+        changed = self._changed("model", model) | self._changed("decoder", decoder)
+        return RunSpec(
+            self.names, model, decoder, task, settings, changed | self._changed("task", task)
+        )
+
+    def build(self, group: str, base: type[Built]) -> Built:
+        values = self._options(group, self.presets) | self._options(group, self.given)
+        return build(group, self.configs[group], base, values)
+
+    def _options(self, group: str, values: dict[str, Any]) -> dict[str, Any]:
+        """Those of `values` that the group's object has; the rest are for other points."""
+        own = {key for key in self.keys() if key.startswith(f"{group}.")}
+        return {key.partition(".")[2]: value for key, value in values.items() if key in own}
+
+    def _changed(self, group: str, built: Options) -> dict[str, Any]:
+        usual = {name: field.default for name, field in type(built).model_fields.items()}
+        usual |= {key: value for key, value in self.configs[group].items() if key not in META_KEYS}
+        usual |= self._options(group, self.presets)
+        actual = built.model_dump(mode="json")
+        given = self._options(group, self.given)
+        return {f"{group}.{key}": actual[key] for key in given if actual[key] != usual[key]}
+
+
+def check_keys(points: list[Point]) -> None:
+    """A key must apply somewhere in the sweep."""
+    valid = {key for point in points for key in point.keys()} | set(GROUPS)  # noqa: SIM118
+    for key in points[0].given.keys() - valid:
+        group = key.partition(".")[0]
+        if group not in BASES:
+            raise unknown("key", key, valid)
+        owners = " or ".join(sorted({point.names[group] for point in points}))
+        raise unknown(
+            f"{owners} key", key, (each for each in valid if each.startswith(f"{group}."))
+        )
+
+
+def resolve_runs(overrides: list[str], multirun: bool = False) -> list[RunSpec]:
+    """The distinct runs that the overrides ask for, with those of one model side by side."""
+    points = [Point(each) for each in sweep_points(overrides, multirun)]
+    check_keys(points)
+    by_model: dict[ModelSpec, dict[str, RunSpec]] = {}
+    for point in points:
+        spec = point.resolve()
+        by_model.setdefault(spec.model, {})[json.dumps([spec.names, spec.to_config()])] = spec
+    return [spec for specs in by_model.values() for spec in specs.values()]

@@ -1,0 +1,98 @@
+"""Continuous batching: a new item starts whenever one ends."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+from time import perf_counter
+
+from dllm_bench.decoders.base import Decoder
+from dllm_bench.engine.passes import PassRunner
+from dllm_bench.engine.results import Generation, Job
+from dllm_bench.engine.sequence import Sequence
+from dllm_bench.engine.settings import EngineSettings
+from dllm_bench.errors import ConfigError, DecodeError, first_line
+from dllm_bench.models.hardware import is_out_of_memory, synchronise
+from dllm_bench.models.masked import MaskedModel, ModelCard
+
+WARM_UP_PASSES = 3
+Outcome = tuple[Job, Generation | DecodeError]
+
+
+def check_pair(card: ModelCard, decoder: Decoder, gen_length: int) -> None:
+    decoder.check_length(gen_length)
+    if decoder.needs_cache and not card.has_cache:
+        raise ConfigError(
+            "A Hugging Face masked LM has no key-value cache: use decoder.cache=none."
+        )
+
+
+def model_failure(error: Exception) -> DecodeError:
+    what = "Out of memory even at batch size 1" if is_out_of_memory(error) else "The model failed"
+    return DecodeError(f"{what} ({first_line(error)}).")
+
+
+class Engine:
+    def __init__(
+        self, model: MaskedModel, decoder: Decoder, settings: EngineSettings, trace: bool = False
+    ) -> None:
+        check_pair(model.card, decoder, settings.gen_length)
+        self._model, self._decoder, self._settings, self._trace = model, decoder, settings, trace
+        self._passes = PassRunner(model, decoder)
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
+        """Yield each job as it ends, with its generation or its error."""
+        return chain.from_iterable(self.run_by_pass(jobs))
+
+    def run_by_pass(self, jobs: Iterable[Job]) -> Iterator[list[Outcome]]:
+        """The same, with the jobs that end in one pass together."""
+        waiting = deque(jobs)
+        active: list[Sequence] = []
+        capacity = self._settings.batch_size
+        while waiting or active:
+            while waiting and len(active) < capacity:
+                job = waiting.popleft()
+                try:
+                    active.append(self._start(job))
+                except DecodeError as error:
+                    yield [(job, error)]
+            if not active:
+                continue
+            try:
+                failures = self._passes.run(active)
+            except Exception as error:
+                if len(active) == 1:
+                    # The fault was this item's, so the others get the whole batch back.
+                    failures, capacity = (
+                        {active[0]: model_failure(error)},
+                        self._settings.batch_size,
+                    )
+                else:
+                    # Starting over frees their caches, and gives the same answers.
+                    waiting.extendleft(each.job for each in reversed(active))
+                    active, capacity = [], len(active) // 2
+                    continue
+            ended: list[Outcome] = [
+                (each.job, failures.get(each) or each.result())
+                for each in active
+                if each.is_done or each in failures
+            ]
+            active = [each for each in active if not (each.is_done or each in failures)]
+            if ended:
+                yield ended
+
+    def warm_up(self, job: Job) -> None:
+        """A few untimed passes, so that first-call costs stay out of the first item's clock."""
+        with suppress(Exception):  # `run` meets the same fault, and records it
+            sequence = self._start(job)
+            for _ in range(WARM_UP_PASSES):
+                if self._passes.run([sequence]) or sequence.is_done:
+                    break
+
+    def _start(self, job: Job) -> Sequence:
+        synchronise(self._model.device)
+        started = perf_counter()
+        sequence = Sequence(job, self._model, self._decoder, self._settings, self._trace)
+        sequence.advance(None)
+        sequence.seconds += perf_counter() - started
+        return sequence

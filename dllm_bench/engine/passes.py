@@ -1,0 +1,81 @@
+"""One model call for all sequences in flight: the only place where a network is run."""
+
+from time import perf_counter
+
+import numpy as np
+import torch
+
+from dllm_bench.decoders.base import Decoder
+from dllm_bench.engine.prediction import Integers, Prediction
+from dllm_bench.engine.sequence import Sequence
+from dllm_bench.engine.statistics import Distribution, Statistics
+from dllm_bench.errors import DecodeError
+from dllm_bench.models.masked import MaskedModel
+
+
+def row_ranges(wanted: list[Integers]) -> list[Integers]:
+    """Which rows of a pass's output belong to each sequence."""
+    stops = np.cumsum([len(each) for each in wanted])
+    return np.split(np.arange(stops[-1]), stops[:-1])
+
+
+class PassRunner:
+    def __init__(self, model: MaskedModel, decoder: Decoder) -> None:
+        self._model, self._decoder = model, decoder
+        card = model.card
+        banned = [card.mask_id, *(card.end_ids if decoder.end_tokens == "ban" else ())]
+        self._banned = torch.tensor(banned, device=model.device)
+        self._ranked_last = card.end_ids if decoder.end_tokens == "last" else ()
+        self._statistics_read: set[str] = set()
+
+    @torch.inference_mode()
+    def run(self, sequences: list[Sequence]) -> dict[Sequence, DecodeError]:
+        """Serve every sequence's request and advance it. Returns those that failed."""
+        if sequences[0].tracer:
+            self._trace(sequences)
+        started = perf_counter()
+        wanted = [each.request.positions for each in sequences]
+        distribution = self._distribution(sequences, wanted)
+        if self._decoder.temperature:
+            draws = [each.sampling.random(len(each.request.positions)) for each in sequences]
+            uniform = torch.from_numpy(np.concatenate(draws)).to(self._model.device)
+            distribution.sample(self._decoder, uniform)
+        statistics = Statistics(distribution, self._statistics_read)
+        computed = perf_counter()  # the transfer above waited for the device
+
+        failures = {}
+        ranks_last = (statistics.tokens[:, None] == self._ranked_last).any(axis=1)
+        for sequence, positions, rows in zip(sequences, wanted, row_ranges(wanted), strict=True):
+            tokens = statistics.tokens[rows]
+            try:
+                if not statistics.is_finite[rows].all():
+                    raise DecodeError(
+                        "The model gave NaN or infinite logits. Its weights may be damaged, "
+                        "or model.dtype too narrow."
+                    )
+                sequence.advance(
+                    Prediction(positions, tokens, ranks_last[rows], rows, statistics.column)
+                )
+            except DecodeError as error:
+                failures[sequence] = error
+        statistics.release()
+
+        share = (perf_counter() - started) / len(sequences)
+        for sequence in sequences:
+            sequence.seconds += share
+            sequence.decode_seconds += share
+            sequence.model_seconds += (computed - started) / len(sequences)
+        return failures
+
+    def _distribution(self, sequences: list[Sequence], wanted: list[Integers]) -> Distribution:
+        segments = [each.segment(at) for each, at in zip(sequences, wanted, strict=True)]
+        return Distribution(self._model.network(segments), self._banned)
+
+    def _trace(self, sequences: list[Sequence]) -> None:
+        """A call of its own: more rows in the real one could change its rounding, and a token."""
+        wanted = [each.visible_masks() for each in sequences]
+        statistics = Statistics(self._distribution(sequences, wanted), {"entropy"})
+        for sequence, positions, rows in zip(sequences, wanted, row_ranges(wanted), strict=True):
+            assert sequence.tracer
+            entropy = statistics.column("entropy")
+            sequence.tracer.observe(positions, statistics.tokens[rows], entropy[rows])

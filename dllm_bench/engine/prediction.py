@@ -1,0 +1,68 @@
+"""What a decoder learns from a pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Rank = Literal["confidence", "entropy", "margin"]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A token for each of some masked positions. All arrays are on the host, in one order.
+
+    The engine computes a statistic only if it is read, which must be before the next `yield`.
+    """
+
+    positions: Integers
+    tokens: Integers
+    _ranks_last: NDArray[np.bool_]
+    _rows: Integers
+    _statistic: Callable[[str], Floats]
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, index: ArrayLike | slice) -> Self:
+        """A part of the prediction, chosen as in numpy."""
+        kept = np.atleast_1d(np.arange(len(self))[index])  # type: ignore[index]
+        return replace(
+            self,
+            positions=self.positions[kept],
+            tokens=self.tokens[kept],
+            _ranks_last=self._ranks_last[kept],
+            _rows=self._rows[kept],
+        )
+
+    @property
+    def confidence(self) -> Floats:
+        """The model's probability of the predicted token."""
+        return self._statistic("confidence")[self._rows]
+
+    @property
+    def entropy(self) -> Floats:
+        """In nats."""
+        return self._statistic("entropy")[self._rows]
+
+    @property
+    def margin(self) -> Floats:
+        """Top-1 minus top-2 probability."""
+        return self._statistic("margin")[self._rows]
+
+    def score(self, rank: Rank = "confidence") -> Floats:
+        """Higher is better; under `end_tokens=last` an end token scores minus infinity."""
+        values = -self.entropy if rank == "entropy" else getattr(self, rank)
+        return np.where(self._ranks_last, -np.inf, values)
+
+    def best(self, count: int, rank: Rank = "confidence") -> Self:
+        """The `count` best, best first; ties go to the leftmost."""
+        return self[np.lexsort((self.positions, -self.score(rank)))[:count]]
+
+    def at_least(self, threshold: float) -> Self:
+        """Those with confidence of `threshold` or more, and always the most confident."""
+        return self.best(max(1, int((self.score() >= threshold).sum())))

@@ -1,0 +1,41 @@
+"""What the engine is given for an item, and what it gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+UNSEEN = -1
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str  # with the seed, it fixes the item's random stream
+    prompt_ids: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One row a pass and one column a canvas position."""
+
+    top_token: NDArray[np.int32]  # UNSEEN where a position was committed, or outside the pass
+    entropy: NDArray[np.float32]  # NaN there
+    commit_pass: NDArray[np.int32]  # by position; UNSEEN for one left open by an early stop
+
+
+@dataclass(frozen=True)
+class Generation:
+    text: str  # ends before the first end token
+    token_ids: list[int]  # the whole canvas; what an early stop left open holds an end token
+    prompt_ids: list[int]
+    answer_tokens: int
+    committed_tokens: int
+    passes: int
+    passes_by_kind: dict[str, int]
+    computed_positions: int
+    # In a batch, the time of a pass is shared equally among its items.
+    seconds: float  # from prompt ids to final ids
+    decode_seconds: float  # the passes with the decoder's decisions
+    model_seconds: float  # the passes alone
+    trace: Trace | None = None

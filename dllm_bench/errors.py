@@ -1,0 +1,49 @@
+"""Errors whose message is all that a user needs; the command line prints them without a trace."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class BenchError(Exception):
+    """Base of every error that dllm-bench raises on purpose."""
+
+
+class ConfigError(BenchError, ValueError):
+    """A name, key or value that cannot be used."""
+
+
+class CheckpointError(BenchError):
+    """A checkpoint that is missing, damaged or of an unsupported kind."""
+
+
+class DataError(BenchError):
+    """Task data that cannot be found or read."""
+
+
+class DecodeError(BenchError):
+    """A decode that cannot go on: bad logits, no memory, or a decoder that breaks the rules."""
+
+
+class GradingError(BenchError):
+    """An answer that could not be graded. It gets no score, and is tried again later."""
+
+
+class StorageError(BenchError):
+    """A run folder that cannot be read, locked or written."""
+
+
+def unknown(what: str, name: str, valid: Iterable[str]) -> ConfigError:
+    """An error for a mistyped name, with the nearest valid ones (or all, if none is near)."""
+    names = sorted(valid)
+    nearest = difflib.get_close_matches(name.lower(), names, n=3, cutoff=0.6)
+    nearest = nearest or [each for each in names if name and name.lower() in each]
+    hint = (
+        f"Did you mean {' or '.join(nearest)}?" if nearest else f"Choose from: {', '.join(names)}."
+    )
+    return ConfigError(f"Unknown {what} '{name}'. {hint}")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's exception in one line, to quote as a cause."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__

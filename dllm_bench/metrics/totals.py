@@ -1,0 +1,122 @@
+"""A run's own metrics. Every ratio is one of sums over items; what does not apply is None."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from dllm_bench.runs.folder import ERRORS, ITEMS, SAMPLES, TRACES, VERDICTS, RunFolder
+from dllm_bench.runs.jsonl import Line
+
+
+def ratio(top: float | None, bottom: float | None) -> float | None:
+    return top / bottom if top is not None and bottom else None
+
+
+def total(lines: Iterable[Line], key: str) -> float:
+    return sum(line[key] for line in lines)
+
+
+def rate(lines: Collection[Line], top: str, bottom: str) -> float | None:
+    return ratio(total(lines, top), total(lines, bottom))
+
+
+def mean(values: Collection[float]) -> float | None:
+    return ratio(sum(values), len(values))
+
+
+def percentage(flags: Iterable[bool]) -> float | None:
+    return mean([100.0 * flag for flag in flags])
+
+
+@dataclass(frozen=True)
+class RunData:
+    """A run's logs, or the part of them for some items."""
+
+    manifest: dict[str, Any]
+    asked: int
+    samples: dict[str, Line]
+    verdicts: list[Line]
+    traces: list[Line]
+    errors: int
+
+    @classmethod
+    def read(cls, run: RunFolder, only: Collection[str] | None = None) -> "RunData":
+        ids = set(run.read(ITEMS) if only is None else only)
+        samples = {id: line for id, line in run.read(SAMPLES).items() if only is None or id in ids}
+        verdicts = [line for id, line in run.read(VERDICTS).items() if id in samples]
+        traces = [line for id, line in run.read(TRACES).items() if id in samples]
+        undecoded = (run.read(ERRORS).keys() & ids) - samples.keys()
+        graded = [line for line in verdicts if "error" not in line]
+        errors = len(undecoded) + len(verdicts) - len(graded)
+        return cls(run.manifest, len(ids | samples.keys()), samples, graded, traces, errors)
+
+    @property
+    def is_timed(self) -> bool:
+        return self.manifest["identity"]["timed"]
+
+    @property
+    def devices(self) -> set[str]:
+        return {sample["device"] for sample in self.samples.values()}
+
+    @property
+    def status(self) -> str:
+        if self.verdicts and len(self.verdicts) == self.asked:
+            return "complete"
+        if self.errors and not self.verdicts:
+            return "failed"
+        return "ungraded" if len(self.samples) == self.asked and not self.errors else "incomplete"
+
+
+def quality(run: RunData) -> dict[str, Any]:
+    samples, verdicts = run.samples.values(), run.verdicts
+    gen_length = run.manifest["config"]["gen_length"]
+    return {
+        "n": len(samples),
+        "graded": len(verdicts),
+        "accuracy": percentage(each["correct"] for each in verdicts if each["correct"] is not None),
+        "empty_rate": percentage(not each["text"].strip() for each in samples),
+        "cut_off_rate": percentage(each["answer_tokens"] == gen_length for each in samples),
+        "unparsed_rate": percentage(each["extracted"] is None for each in verdicts),
+        "error_rate": ratio(100 * run.errors, run.asked),
+        "errors": run.errors,
+        "status": run.status,
+        "grader": ", ".join(sorted({f"{v['grader']} v{v['grader_version']}" for v in verdicts})),
+    }
+
+
+def scores(run: RunData) -> dict[str, float | None]:
+    """The mean of each further score that the grader gave."""
+    given = [verdict["scores"] for verdict in run.verdicts]
+    names = sorted({name for each in given for name in each})
+    return {name: mean([each[name] for each in given if name in each]) for name in names}
+
+
+def speed(run: RunData) -> dict[str, Any]:
+    samples = run.samples.values()
+    # Timings from unlike devices are never pooled.
+    on_one_device = samples if len(run.devices) == 1 else []
+    timed, batched = (on_one_device, []) if run.is_timed else ([], on_one_device)
+    return {
+        "tpf": rate(samples, "answer_tokens", "passes"),
+        "tpf_serving": rate(samples, "answer_tokens", "serving_passes"),
+        "tpf_canvas": rate(samples, "committed_tokens", "passes"),
+        "tps": rate(timed, "answer_tokens", "seconds"),
+        "decode_tps": rate(timed, "answer_tokens", "decode_seconds"),
+        "throughput": rate(batched, "answer_tokens", "seconds"),
+        "answer_tokens": total(samples, "answer_tokens"),
+        "passes": total(samples, "passes"),
+        "device": " + ".join(sorted(run.devices)),
+    }
+
+
+def flips(run: RunData) -> dict[str, Any]:
+    traces = run.traces
+    scope = "block" if any(each["block_only"] for each in traces) else "all"
+    return {
+        "flip_rate": ratio(100 * total(traces, "flips"), total(traces, "pairs")),
+        "flip_rate_canvas": ratio(
+            100 * total(traces, "canvas_flips"), total(traces, "canvas_pairs")
+        ),
+        "flip_pairs": total(traces, "pairs") if traces else None,
+        "flip_scope": scope if traces else None,
+    }

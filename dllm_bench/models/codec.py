@@ -1,0 +1,71 @@
+"""Text to token ids and back, as a checkpoint's tokenizer files define it."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import cast
+
+from transformers import (
+    AutoTokenizer,
+    PreTrainedTokenizerBase,
+    PreTrainedTokenizerFast,
+    Qwen2Tokenizer,
+)
+
+from dllm_bench.errors import CheckpointError, first_line
+from dllm_bench.models.checkpoint import read_json
+
+
+def load_tokenizer(folder: Path, stock_model: bool) -> PreTrainedTokenizerBase:
+    """LLaDA's and Dream's name remote classes, so theirs are chosen by the files that they have."""
+    if stock_model:
+        load = AutoTokenizer.from_pretrained
+    elif (folder / "tokenizer.json").exists():
+        load = PreTrainedTokenizerFast.from_pretrained
+    elif (folder / "vocab.json").exists() and (folder / "merges.txt").exists():
+        load = Qwen2Tokenizer.from_pretrained
+    else:
+        raise CheckpointError(f"{folder} has no tokenizer.json, nor vocab.json with merges.txt.")
+    if not stock_model:
+        # Without this file the chat template would be dropped in silence.
+        read_json(folder / "tokenizer_config.json")
+    try:
+        return load(folder, trust_remote_code=False)
+    except Exception as error:  # the tokenizers library raises bare Exceptions
+        raise CheckpointError(
+            f"Cannot read the tokenizer in {folder}: {first_line(error)}"
+        ) from None
+
+
+class Codec:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, chat_template: bool) -> None:
+        self.tokenizer = tokenizer
+        self.uses_chat_template = chat_template and bool(tokenizer.chat_template)
+        self._vocabulary = tokenizer.get_vocab()
+        self._known_ids = frozenset(self._vocabulary.values())
+
+    def ids_of(self, tokens: Iterable[str | None]) -> tuple[int, ...]:
+        """The ids of those of `tokens` that the vocabulary has."""
+        ids = (self._vocabulary[token] for token in tokens if token in self._vocabulary)
+        return tuple(dict.fromkeys(ids))
+
+    def encode(self, prompt: str) -> list[int]:
+        """One user turn under the chat template, or else the start token and the raw text."""
+        if self.uses_chat_template:
+            turn = [{"role": "user", "content": prompt}]
+            text = self.tokenizer.apply_chat_template(
+                turn, add_generation_prompt=True, tokenize=False
+            )
+            return self.tokenize(cast(str, text))
+        start = self.ids_of([self.tokenizer.bos_token or self.tokenizer.cls_token])
+        return [*start, *self.tokenize(prompt)]
+
+    def tokenize(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        # An output layer may be wider than its tokenizer; such ids have no text.
+        known = [each for each in token_ids if each in self._known_ids]
+        text = self.tokenizer.decode(
+            known, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
+        return cast(str, text)

@@ -1,0 +1,179 @@
+"""How LLaDA's and Dream's config keys and tensor names map onto our transformer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from dllm_bench.errors import CheckpointError
+from dllm_bench.models.transformer import Architecture, Transformer
+
+
+@dataclass(frozen=True)
+class Format:
+    shift: int  # position i is read from output i - shift
+    end_tokens: tuple[str, ...]
+    implemented: dict[str, tuple[Any, ...]]  # config keys that may hold only these values
+    outer_names: dict[str, str]
+    layer_prefix: str
+    layer_names: dict[str, str]
+
+
+LLADA = Format(
+    shift=0,
+    end_tokens=("<|endoftext|>", "<|eot_id|>"),
+    implemented={
+        "activation_type": ("silu",),
+        "alibi": (False,),
+        "attention_layer_norm": (False,),
+        "bias_for_layer_norm": (False, None),
+        "block_group_size": (1,),
+        "block_type": ("llama",),
+        "clip_qkv": (None,),
+        "include_bias": (False,),
+        "input_emb_norm": (False,),
+        "layer_norm_type": ("rms",),
+        "layer_norm_with_affine": (True,),
+        "multi_query_attention": (None, False),
+        "quantization_config": (None,),
+        "rope": (True,),
+        "rope_full_precision": (True,),
+        "rope_scaling": (None,),
+        "scale_logits": (False,),
+        "weight_tying": (False,),
+    },
+    outer_names={
+        "embedding": "model.transformer.wte",
+        "norm": "model.transformer.ln_f",
+        "head": "model.transformer.ff_out",
+    },
+    layer_prefix="model.transformer.blocks",
+    layer_names={
+        "attention_norm": "attn_norm",
+        "query": "q_proj",
+        "key": "k_proj",
+        "value": "v_proj",
+        "attention_out": "attn_out",
+        "ffn_norm": "ff_norm",
+        "gate": "ff_proj",
+        "up": "up_proj",
+        "down": "ff_out",
+    },
+)
+
+DREAM = Format(
+    shift=1,
+    end_tokens=("<|endoftext|>", "<|im_end|>"),
+    implemented={
+        "hidden_act": ("silu",),
+        "quantization_config": (None,),
+        "rope_scaling": (None,),
+        "tie_word_embeddings": (False,),
+        "use_mrope": (False,),
+        "use_sliding_window": (False,),
+    },
+    outer_names={"embedding": "model.embed_tokens", "norm": "model.norm", "head": "lm_head"},
+    layer_prefix="model.layers",
+    layer_names={
+        "attention_norm": "input_layernorm",
+        "query": "self_attn.q_proj",
+        "key": "self_attn.k_proj",
+        "value": "self_attn.v_proj",
+        "attention_out": "self_attn.o_proj",
+        "ffn_norm": "post_attention_layernorm",
+        "gate": "mlp.gate_proj",
+        "up": "mlp.up_proj",
+        "down": "mlp.down_proj",
+    },
+)
+
+FORMATS = {"llada": LLADA, "dream": DREAM}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that a checkpoint's config.json says."""
+
+    format: Format
+    architecture: Architecture
+    mask_id: int
+    context_length: int
+
+
+def format_of(config: dict[str, Any]) -> Format | None:
+    return FORMATS.get(str(config.get("model_type")).lower())
+
+
+def read_layout(config: dict[str, Any]) -> Layout:
+    """Read a LLaDA or Dream config, refusing by name any value that we do not implement."""
+    format = format_of(config)
+    if format is None:
+        raise CheckpointError(f"model_type={config.get('model_type')!r} is not LLaDA or Dream.")
+    for key, allowed in format.implemented.items():
+        if key in config and config[key] not in allowed:
+            raise CheckpointError(
+                f"config.json has {key}={config[key]!r}; only {allowed[0]!r} is implemented."
+            )
+
+    def number(*keys: str, least: float = 1e-30) -> Any:
+        """The first of `keys` that is set."""
+        key = next((key for key in keys if config.get(key) is not None), keys[0])
+        value = config.get(key)
+        if not isinstance(value, int | float) or value < least:
+            raise CheckpointError(f"config.json needs a positive number for {key}, not {value!r}.")
+        return value
+
+    if format is LLADA:
+        architecture = Architecture(
+            vocabulary=number("embedding_size", "vocab_size"),
+            width=number("d_model"),
+            layers=number("n_layers"),
+            heads=number("n_heads"),
+            kv_heads=number("n_kv_heads", "n_heads"),
+            ffn_width=config.get("mlp_hidden_size") or number("mlp_ratio") * number("d_model"),
+            qkv_bias=bool(config.get("include_qkv_bias")),
+            rope_theta=number("rope_theta"),
+            norm_eps=number("rms_norm_eps"),
+        )
+    else:
+        architecture = Architecture(
+            vocabulary=number("vocab_size"),
+            width=number("hidden_size"),
+            layers=number("num_hidden_layers"),
+            heads=number("num_attention_heads"),
+            kv_heads=number("num_key_value_heads", "num_attention_heads"),
+            ffn_width=number("intermediate_size"),
+            qkv_bias=True,
+            rope_theta=number("rope_theta"),
+            norm_eps=number("rms_norm_eps"),
+        )
+    if architecture.width % (2 * architecture.heads) or architecture.heads % architecture.kv_heads:
+        raise CheckpointError(
+            f"config.json: {architecture.heads} heads do not fit width {architecture.width} "
+            f"and {architecture.kv_heads} key-value heads."
+        )
+    mask_id = number("mask_token_id", least=0)
+    if mask_id >= architecture.vocabulary:
+        raise CheckpointError(f"config.json: mask_token_id={mask_id} is outside the vocabulary.")
+    context_key = "max_sequence_length" if format is LLADA else "max_position_embeddings"
+    return Layout(format, architecture, mask_id, number(context_key))
+
+
+def checkpoint_tensors(network: Transformer, format: Format) -> dict[str, Tensor]:
+    """Each tensor name of a checkpoint, with the view of our (fused) parameters that holds it."""
+    shape = network.shape
+    kv_width = shape.kv_heads * shape.head_width
+    fused = {
+        "qkv": {"query": shape.width, "key": kv_width, "value": kv_width},
+        "gate_up": {"gate": shape.ffn_width, "up": shape.ffn_width},
+    }
+    views = {}
+    for path, parameter in network.named_parameters():
+        *owner, module, kind = path.split(".")
+        if not owner:
+            views[f"{format.outer_names[module]}.{kind}"] = parameter.data
+            continue
+        sizes = fused.get(module, {module: len(parameter)})
+        for part, view in zip(sizes, parameter.data.split(list(sizes.values())), strict=True):
+            views[f"{format.layer_prefix}.{owner[1]}.{format.layer_names[part]}.{kind}"] = view
+    return views

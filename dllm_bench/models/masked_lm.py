@@ -1,0 +1,54 @@
+"""Lets the engine drive any Hugging Face masked LM."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModelForMaskedLM
+from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+from dllm_bench.errors import CheckpointError, DecodeError, first_line
+from dllm_bench.models.segment import Segment
+
+
+def is_masked_lm(model_type: object) -> bool:
+    return str(model_type) in MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+
+class MaskedLM:
+    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
+        try:
+            module, loading = AutoModelForMaskedLM.from_pretrained(
+                folder, dtype=dtype, trust_remote_code=False, output_loading_info=True
+            )
+        except (OSError, ValueError, RuntimeError) as error:
+            raise CheckpointError(f"Cannot load {folder}: {first_line(error)}") from None
+        if missing := sorted(loading["missing_keys"]):
+            raise CheckpointError(f"{folder} is not a whole masked LM: it lacks {missing[0]}.")
+        self.module = module.to(device).eval().requires_grad_(False)
+        self._device = device
+
+    def __call__(self, segments: Sequence[Segment]) -> Tensor:
+        sequences = [torch.from_numpy(each.tokens) for each in segments]
+        padding = getattr(self.module.config, "pad_token_id", None) or 0
+        tokens = pad_sequence(sequences, batch_first=True, padding_value=padding)
+        attended = pad_sequence([torch.ones_like(each) for each in sequences], batch_first=True)
+        rows = torch.cat(
+            [torch.from_numpy(each.rows) + at * tokens.shape[1] for at, each in enumerate(segments)]
+        ).to(self._device)
+
+        def wanted(hidden: Tensor) -> Tensor:
+            return hidden.flatten(0, 1)[rows]
+
+        # The output layer gets the wanted rows only, in every model that calls it as a module.
+        head = self.module.get_output_embeddings() or torch.nn.Identity()
+        with head.register_forward_pre_hook(lambda _, inputs: wanted(inputs[0])):
+            logits = self.module(
+                input_ids=tokens.to(self._device), attention_mask=attended.to(self._device)
+            ).logits
+        return wanted(logits) if logits.ndim == 3 else logits
+
+    def new_cache(self, length: int) -> Tensor:
+        raise DecodeError("A Hugging Face masked LM has no key-value cache.")

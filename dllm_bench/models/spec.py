@@ -1,0 +1,16 @@
+"""The `model.*` config keys."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from dllm_bench.options import Options
+
+
+class ModelSpec(Options):
+    source: str = Field(min_length=1)  # a folder, a hub id, or builtin:NAME
+    revision: str | None = None
+    kind: Literal["masked"] = "masked"
+    device: str = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "float16", "float64"] = "auto"
+    chat_template: bool = True  # use the tokenizer's, if it has one

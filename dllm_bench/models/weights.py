@@ -1,0 +1,66 @@
+"""Streams safetensors shards into a network, one tensor at a time."""
+
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+
+from dllm_bench.errors import CheckpointError
+from dllm_bench.models.formats import Layout, checkpoint_tensors
+from dllm_bench.models.transformer import Transformer
+
+PLAIN_FLOATS = {"F16", "BF16", "F32", "F64"}
+
+
+def stored_tensors(shard: Path) -> dict[str, tuple[str, tuple[int, ...]]]:
+    """Type and shape by name, from the header, which also proves that the file is whole."""
+    try:
+        with safe_open(shard, "pt") as file:
+            parts = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+            return {name: (part.get_dtype(), (*part.get_shape(),)) for name, part in parts.items()}
+    except (SafetensorError, OSError) as error:
+        raise CheckpointError(
+            f"{shard} is truncated or damaged ({error}). Download or copy it again."
+        ) from None
+
+
+def empty_network(layout: Layout, dtype: torch.dtype) -> Transformer:
+    """The network on the meta device, where it takes no memory."""
+    with torch.device("meta"):
+        return Transformer(layout.architecture).to(dtype).requires_grad_(False).eval()
+
+
+def match_tensors(layout: Layout, shards: list[Path]) -> dict[str, Path]:
+    """The shard of each tensor, once names and shapes are known to fit the config exactly."""
+    wanted = checkpoint_tensors(empty_network(layout, torch.float32), layout.format)
+    found = {}
+    for shard in shards:
+        for name, (dtype, shape) in stored_tensors(shard).items():
+            if name not in wanted:
+                raise CheckpointError(f"{shard} holds {name}, which its config has no place for.")
+            if shape != wanted[name].shape:
+                raise CheckpointError(
+                    f"{name} in {shard} has shape {shape}; "
+                    f"its config implies {tuple(wanted[name].shape)}."
+                )
+            if dtype not in PLAIN_FLOATS:
+                raise CheckpointError(f"{name} is {dtype}; quantised weights are not supported.")
+            found[name] = shard
+    if missing := sorted(wanted.keys() - found.keys()):
+        raise CheckpointError(
+            f"{shards[0].parent} lacks {len(missing)} of its config's tensors, as {missing[0]}."
+        )
+    return found
+
+
+def load_transformer(
+    layout: Layout, shards: list[Path], device: torch.device, dtype: torch.dtype
+) -> Transformer:
+    locations = match_tensors(layout, shards)
+    network = empty_network(layout, dtype).to_empty(device=device)
+    views = checkpoint_tensors(network, layout.format)
+    for name, shard in locations.items():
+        # Opened anew each time: the pages of an open shard stay mapped, and would add up.
+        with safe_open(shard, "pt") as file:
+            views[name].copy_(file.get_tensor(name))
+    return network

@@ -1,0 +1,44 @@
+"""The typed, frozen base of every configurable object."""
+
+import os
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+
+from dllm_bench.errors import ConfigError, unknown
+
+
+class Options(BaseModel):
+    """Annotated class attributes are options; unknown keys and wrong values are refused."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _accept_paths_and_refuse_stray_booleans(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and annotation is not Any and "bool" not in str(annotation):
+            raise ValueError("this is not a true/false option")
+        return value
+
+    @classmethod
+    def checked(cls, values: dict[str, Any], prefix: str = "") -> Self:
+        """Build from `values`; a fault is named as the user would type it, after `prefix`."""
+        for key in values.keys() - cls.model_fields.keys():
+            raise unknown("key", f"{prefix}{key}", (prefix + each for each in cls.model_fields))
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            reason = fault["msg"].removeprefix("Value error, ")
+            reason = reason[0].lower() + reason[1:]
+            if not fault["loc"]:
+                raise ConfigError(f"Bad {prefix.rstrip('.') or 'settings'}: {reason}.") from None
+            key = f"{prefix}{fault['loc'][0]}"
+            if fault["type"] == "missing":
+                raise ConfigError(f"{key} is required: pass {key}=...") from None
+            raise ConfigError(f"Bad value {key}={fault['input']!r}: {reason}.") from None

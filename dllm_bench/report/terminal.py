@@ -1,0 +1,57 @@
+"""The summary as a table for the terminal."""
+
+from typing import Any
+
+import pandas as pd
+from tabulate import tabulate
+
+from dllm_bench.report.summary import COLUMNS
+
+# Column -> heading and number format. One that is empty in every row is left out.
+SHOWN = {
+    "model": ("model", ""),
+    "task": ("task", ""),
+    "decoder": ("decoder", ""),
+    "options": ("options", ""),
+    "n": ("n", ""),
+    "accuracy": ("accuracy", ".1f"),
+    "coherence": ("coherence", ".2f"),
+    "creativity": ("creativity", ".2f"),
+    "tpf": ("TPF", ".2f"),
+    "tps": ("TPS", ".1f"),
+    "speedup": ("speed-up", ".2f"),
+    "throughput": ("throughput", ".1f"),
+    "flip_rate": ("flip %", ".1f"),
+    "empty_rate": ("empty %", ".1f"),
+    "cut_off_rate": ("cut off %", ".1f"),
+    "unparsed_rate": ("unparsed %", ".1f"),
+    "error_rate": ("error %", ".1f"),
+}
+# Under the table where all rows agree, and as a column where they do not.
+CONDITIONS = ("protocol", "stop_at_eos", "gen_length", "seed", "dtype", "device", "status")
+
+
+def cell(row: dict[Any, Any], column: str, number_format: str) -> str:
+    if pd.isna(row[column]):
+        return ""
+    mark = "*" if column == "flip_rate" and row["flip_scope"] == "block" else ""
+    return format(row[column], number_format) + mark
+
+
+def render(frame: pd.DataFrame) -> str:
+    shown = SHOWN | {name: (name, ".1f") for name in frame.columns if name not in COLUMNS}
+    shown |= {name: (name, "") for name in CONDITIONS if frame[name].nunique() > 1}
+    rows = frame.to_dict("records")
+    columns = {
+        heading: cells
+        for name, (heading, number_format) in shown.items()
+        if any(cells := [cell(row, name, number_format) for row in rows])
+    }
+    numeric = {heading for heading, number_format in shown.values() if number_format} | {"n"}
+    alignment = ["right" if heading in numeric else "left" for heading in columns]
+    lines = [tabulate(columns, headers="keys", disable_numparse=True, colalign=alignment)]
+    common = [name for name in CONDITIONS if name not in shown and rows[0][name] != ""]
+    lines.append("; ".join(f"{name}: {rows[0][name]}" for name in common))
+    if (frame["flip_scope"] == "block").any():
+        lines.append("* over the current block only")
+    return "\n".join(lines)

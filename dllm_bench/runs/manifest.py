@@ -1,0 +1,62 @@
+"""The content of run.json: what was run, with which code, on which machine."""
+
+import platform
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dllm_bench.hashing import digest
+from dllm_bench.models.hardware import device_name
+from dllm_bench.runs.folder import FORMAT_VERSION
+from dllm_bench.runs.plan import RunPlan
+
+PACKAGE = Path(__file__).parent.parent
+LIBRARIES = {"dllm-bench", "torch", "transformers", "tokenizers", "numpy", "datasets"}
+LIBRARIES |= {"math-verify", "lm_eval"}
+
+
+@cache
+def versions() -> dict[str, str]:
+    """`code` is a hash of our source files, which an uncommitted edit changes too."""
+    folders = [each for each in sorted(PACKAGE.iterdir()) if each.is_dir()]
+    files = [*PACKAGE.glob("*.py"), *(file for each in folders for file in each.rglob("*.py"))]
+    found = {
+        "python": platform.python_version(),
+        "code": digest([file.read_bytes() for file in sorted(files)])[:16],
+    }
+    for library in sorted(LIBRARIES):
+        for installed in metadata.distributions(name=library):
+            found.setdefault(library, installed.version)
+    return found
+
+
+def manifest_for(plan: RunPlan, stored: dict[str, Any] | None) -> dict[str, Any]:
+    """A resumed run keeps its first environment, and lists any others that it has met."""
+    environment = {
+        "versions": versions(),
+        "hardware": {
+            "device": device_name(plan.loader.device),
+            "cuda": torch.version.cuda,
+            "system": f"{platform.system()} {platform.machine()}",
+        },
+    }
+    manifest = stored or {
+        "format_version": FORMAT_VERSION,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "names": plan.spec.names,
+        "model_revision": plan.loader.checkpoint.revision,
+        "data_hash": plan.selection.data_hash,
+        "identity": plan.identity,
+        **environment,
+        "resumed_with": [],
+    }
+    known = [{key: manifest[key] for key in environment}, *manifest["resumed_with"]]
+    return manifest | {
+        "changed": plan.spec.changed,
+        "config": plan.spec.to_config(),
+        "resumed_with": known[1:] + ([] if environment in known else [environment]),
+    }

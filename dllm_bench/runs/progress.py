@@ -1,0 +1,32 @@
+"""A progress bar with the time left, for a terminal or a log file."""
+
+import sys
+from typing import Self
+
+from tqdm import tqdm
+
+LOG_INTERVAL = 30.0  # seconds between updates when nobody is watching
+
+
+class Progress:
+    def __init__(self, label: str, total: int, done: int = 0) -> None:
+        interval = 0.1 if sys.stderr.isatty() else LOG_INTERVAL
+        self._bar = tqdm(desc=label, total=total, initial=done, unit="item", mininterval=interval)
+        self._first = done + 1
+        self._warned: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+    def advance(self) -> None:
+        self._bar.update()
+        if self._bar.n == self._first:
+            self._bar.refresh()
+
+    def warn_once(self, id: str, cause: str) -> None:
+        if cause not in self._warned:
+            self._warned.add(cause)
+            self._bar.write(f"Item {id}: {cause}", file=sys.stderr)

@@ -1,0 +1,78 @@
+"""Writes a run to disk, as the only process that does."""
+
+import errno
+import io
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from dllm_bench.engine.results import Trace
+from dllm_bench.errors import StorageError
+from dllm_bench.hashing import digest
+from dllm_bench.runs.folder import MANIFEST, RunFolder
+from dllm_bench.runs.jsonl import Line, append_line, encode_line, replace_file
+
+RESERVE, RESERVE_BYTES = ".reserve", 1 << 18
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+class RunWriter:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.folder = RunFolder(path)
+
+    def write_manifest(self, manifest: dict[str, Any]) -> None:
+        replace_file(self.path / MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
+        self.folder = RunFolder(self.path)
+
+    def rewrite(self, log: str, lines: Iterable[Line]) -> None:
+        replace_file(self.path / log, b"".join(map(encode_line, lines)))
+
+    def append(self, log: str, *lines: Line) -> None:
+        """On a full disk the reserve makes room for these lines, and then the run stops."""
+        for index, line in enumerate(lines):
+            try:
+                append_line(self.path / log, line)
+            except OSError as error:
+                if error.errno in DISK_FULL:
+                    (self.path / RESERVE).unlink(missing_ok=True)
+                    for unwritten in lines[index:]:
+                        append_line(self.path / log, unwritten)
+                raise
+
+    def write_trace(self, id: str, trace: Trace, token_ids: list[int]) -> str:
+        """Returns the file's path within the run."""
+        name, content = f"traces/{digest(id)[:16]}.npz", io.BytesIO()
+        np.savez_compressed(content, token_ids=np.array(token_ids), **asdict(trace))
+        (self.path / name).parent.mkdir(exist_ok=True)
+        replace_file(self.path / name, content.getvalue())
+        return name
+
+
+@contextmanager
+def open_run(path: Path) -> Iterator[RunWriter]:
+    """The system frees the lock when its process dies, so a killed run is never left locked."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        with FileLock(path / ".lock", blocking=False):
+            try:
+                # Random bytes, which a compressing file system cannot shrink.
+                (path / RESERVE).write_bytes(os.urandom(RESERVE_BYTES))
+                yield RunWriter(path)
+            finally:
+                with suppress(OSError):
+                    (path / RESERVE).unlink()
+    except Timeout:
+        raise StorageError(f"Another process is working on {path}; this one leaves it.") from None
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write to {path}: {error.strerror or error}. Finished items are kept, "
+            "and the same command resumes."
+        ) from error

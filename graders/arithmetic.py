@@ -1,0 +1,83 @@
+"""Reads + - * / expressions out of text, and works them out exactly. Nothing is executed."""
+
+import ast
+import operator
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+
+from dllm_bench.graders.markup import braced
+
+LONGEST_EXPRESSION = 300
+FORBIDDEN = "^"  # stands in for any other operation, so that its statement fails to parse
+OPERATIONS = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+}
+SPELLINGS = [
+    (r"\\(?:begin|end)\{\w+\*?\}|\\\\", "\n"),
+    (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle|math[a-z]+|text[a-z]*|boxed)(?![a-z])", ""),
+    (r"\\[,;! ]|\\q?quad|[&`~]|[^\S\n]", " "),
+    (r"\\[()\[\]]|\$|\\[Rr]ightarrow|\\implies|[→⇒]|[-=]>", ";"),
+    (r"(?m)^ *(?:\d\d?[.)]|[-*•]) +(?=[\d(;A-Za-z])|(?i:\bstep ?\d+)", ";"),
+    (r"\\times|\\cdot|\\ast|[×·⋅∗]|(?<=[\d)\]]) ?[xX] ?(?=[\d(\[])", "*"),
+    (r"\\div|÷", "/"),
+    (r"[−–—]", "-"),
+    (r"[\[{]", "("),
+    (r"[\]}]", ")"),
+    (r"(?<=[\d)]) ?\*\* ?(?=[\d(])", FORBIDDEN),
+    (r"\*\*", ""),
+    (r"\\[a-zA-Z]+|(?<![a-zA-Z])[a-zA-Z]++(?=\()|\bsqrt\b|\bmod\b|[√²³⌊⌋⌈⌉|%≠≈]", FORBIDDEN),
+    (r"!(?= ?[-+*/=)])", FORBIDDEN),
+    (r"(?<=[\d)]) *(?=\()|(?<=\)) *(?=\d)", "*"),
+    (r"\.(?!\d)", ";"),
+]
+STATEMENT = re.compile(r"[\d.+\-*/()=^ ]+")
+
+
+@dataclass(frozen=True)
+class Expression:
+    value: Fraction
+    operands: tuple[Fraction, ...]
+
+
+def plain_arithmetic(text: str) -> str:
+    """LaTeX, Markdown and Unicode spellings as ASCII; implied products get their sign."""
+    for fraction in reversed(list(re.finditer(r"\\[dt]?frac ?\{", text))):
+        top = braced(text, fraction.end())
+        second = fraction.end() + len(top or "") + 2
+        if top and text[second - 1 : second] == "{" and (bottom := braced(text, second)):
+            text = (
+                f"{text[: fraction.start()]}(({top})/({bottom})){text[second + len(bottom) + 1 :]}"
+            )
+    for pattern, replacement in SPELLINGS:
+        text = re.sub(pattern, replacement, text)
+    return text
+
+
+def evaluate(source: str) -> Expression | None:
+    """None for anything but the four operations, brackets and signs, and for a division by 0."""
+    source = source.strip()
+
+    def walk(node: ast.expr) -> Expression:
+        if isinstance(node, ast.Constant):
+            number = Fraction(source[node.col_offset : node.end_col_offset])
+            return Expression(number, (number,))
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub | ast.UAdd):
+            inner = walk(node.operand)
+            sign = -1 if isinstance(node.op, ast.USub) else 1
+            return Expression(sign * inner.value, inner.operands)
+        if isinstance(node, ast.BinOp) and type(node.op) in OPERATIONS:
+            left, right = walk(node.left), walk(node.right)
+            value = OPERATIONS[type(node.op)](left.value, right.value)
+            return Expression(value, left.operands + right.operands)
+        raise ValueError("not plain arithmetic")
+
+    if len(source) > LONGEST_EXPRESSION or not STATEMENT.fullmatch(source):
+        return None
+    try:
+        return walk(ast.parse(source, mode="eval").body)
+    except (SyntaxError, ValueError, ZeroDivisionError, RecursionError):
+        return None

@@ -1,0 +1,74 @@
+"""Finds the parts of a response that its author marked: thinking, answer tags and boxes."""
+
+import re
+from typing import NamedTuple
+
+LONGEST_BOX = 2000
+BOXES_SEARCHED = 50
+
+THINKING_START = re.compile(r"<think(?:ing)?>|<\|channel>thought")
+THINKING_END = re.compile(r"</think(?:ing)?>|<channel\|>")
+BOX_START = re.compile(r"(?:\\?boxed|\\fbox)\s{0,3}\{|\\boxed +(?=[^\s{])")
+PLACEHOLDER = re.compile(
+    r"(?:\\[lc]?dots|\\text|\\quad|\\boxed|your|final|answer|here|[^\w∞π]|_)*+", re.IGNORECASE
+)
+
+
+class Box(NamedTuple):
+    content: str
+    start: int
+    stop: int
+
+
+def without_thinking(response: str) -> str:
+    """What follows the thinking; thinking that never ends leaves no answer."""
+    return THINKING_START.split(THINKING_END.split(response)[-1], maxsplit=1)[0]
+
+
+def is_placeholder(text: str) -> bool:
+    """Whether `text` only echoes a prompt's template, like `...` or `your answer here`."""
+    return PLACEHOLDER.fullmatch(text) is not None
+
+
+def answer_tag(response: str) -> str | None:
+    """The last <answer> that says something, closed or not."""
+    for part in reversed(response.split("<answer>")[1:]):
+        content = part.split("</answer")[0].strip()
+        if not is_placeholder(content):
+            return content
+    return None
+
+
+def braced(text: str, start: int) -> str | None:
+    """The group whose opening brace is just before `start`; None if it never closes."""
+    depth = 1
+    for brace in re.finditer(r"\\.|[{}]", text[start : start + LONGEST_BOX]):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth == 0:
+            return text[start : start + brace.start()]
+    return None
+
+
+def boxes(response: str) -> list[Box]:
+    """The boxes that say something, in order. One that never closes ends with its line."""
+    found = []
+    for box in list(BOX_START.finditer(response))[-BOXES_SEARCHED:]:
+        content = braced(response, box.end()) if box[0].endswith("{") else None
+        if content is None:
+            rest = response[box.end() : box.end() + LONGEST_BOX]
+            content = re.split(r"\n|(?<=[^\\])\$|\\[)\]]", rest, maxsplit=1)[0]
+        stop = box.end() + len(content) + 1
+        content = re.split(r"</|<answer", content, maxsplit=1)[0].strip()
+        if not is_placeholder(content):
+            found.append(Box(content, box.start(), stop))
+    return found
+
+
+def last_box(response: str) -> str | None:
+    return found[-1].content if (found := boxes(response)) else None
+
+
+def marked_answer(response: str) -> str | None:
+    """The last box of the answer tag, else the tag itself, else the last box anywhere."""
+    tag = answer_tag(response)
+    return last_box(response) if tag is None else last_box(tag) or tag

@@ -1,0 +1,59 @@
+"""Grades maths answers, and gives beside our verdict the ones that lm-eval would."""
+
+import re
+
+from dllm_bench.graders.base import Grader, Row, Verdict, percent
+from dllm_bench.graders.maths_equality import LONGEST_ANSWER, is_numeric, same_answer
+from dllm_bench.graders.maths_extraction import extract_answer
+from dllm_bench.graders.symbolic import SYMBOLIC
+
+# lm-eval 0.4.13's filters for gsm8k and minerva_math.
+GSM8K_STRICT = re.compile(r"#### (-?[0-9.,]+)")
+GSM8K_FLEXIBLE = re.compile(r"-?[$0-9.,]{2,}|-?[0-9]+")
+MINERVA_ENDING = re.compile(r"Final Answer: The final answer is(.{1,500}?). I hope it is correct.")
+
+
+class MathsGrader(Grader):
+    name = "maths"
+
+    def grade(self, row: Row, response: str) -> Verdict:
+        gold = self.gold(row)
+        answer = extract_answer(response, numeric=is_numeric(gold))
+        return Verdict(
+            correct=answer is not None and same_answer(gold, answer),
+            extracted=answer and answer[:LONGEST_ANSWER],
+            scores=self.other_verdicts(gold, response),
+        )
+
+    def gold(self, row: Row) -> str:
+        return str(row["answer"]).rpartition("####")[2].strip()
+
+    def other_verdicts(self, gold: str, response: str) -> dict[str, float]:
+        return {}
+
+
+class Gsm8kGrader(MathsGrader):
+    name = "gsm8k"
+
+    def other_verdicts(self, gold: str, response: str) -> dict[str, float]:
+        def matches(found: list[str]) -> float:
+            ours, theirs = (
+                re.sub("[,$]", "", each).removesuffix(".") for each in (gold, "".join(found))
+            )
+            return percent(bool(found) and ours == theirs)
+
+        return {
+            "lm_eval_strict": matches(GSM8K_STRICT.findall(response)[:1]),
+            "lm_eval_flexible": matches(GSM8K_FLEXIBLE.findall(response)[-1:]),
+        }
+
+
+class Math500Grader(MathsGrader):
+    name = "math500"
+
+    def other_verdicts(self, gold: str, response: str) -> dict[str, float]:
+        ending = MINERVA_ENDING.search(response + "I hope it is correct.")
+        return {
+            "lm_eval_strict": percent(ending is not None and same_answer(gold, ending[1])),
+            "math_verify": percent(SYMBOLIC.equal(gold, response, whole_response=True)),
+        }

@@ -1,0 +1,77 @@
+"""Decides whether an extracted answer equals the gold one."""
+
+import re
+from fractions import Fraction
+
+from dllm_bench.graders.arithmetic import evaluate, plain_arithmetic
+from dllm_bench.graders.maths_extraction import FREE_NUMBER
+from dllm_bench.graders.maths_spelling import (
+    as_words,
+    exact,
+    has_variables,
+    undecorated,
+    without_units,
+)
+from dllm_bench.graders.symbolic import SYMBOLIC
+
+LONGEST_ANSWER = 500
+IN_BASE = re.compile(r"\(?([0-9A-F]+)\)?(?:_\{?(?:\\text\{)?(\d+)\}*| base (\d+))")
+CLOCK_HOUR = re.compile(r"(\d\d?):00")
+MATRIX = re.compile(r"\\begin\{pmatrix\}([^&]*)\\end\{pmatrix\}")
+
+
+def rational(text: str) -> Fraction | None:
+    """The value of plain arithmetic, which needs no computer algebra."""
+    return found.value if (found := evaluate(plain_arithmetic(text))) else None
+
+
+def is_numeric(gold: str) -> bool:
+    return re.fullmatch(r"-?\d+(\.\d+)?", undecorated(gold)) is not None
+
+
+def same_in_base(gold: re.Match[str], answer: str) -> bool:
+    """math-verify drops a subscript, and would take 52 in base 6 for 52 in base 8."""
+    given = IN_BASE.fullmatch(answer)
+    if given is None:
+        return answer == gold[1]
+    return (given[1], given[2] or given[3]) == (gold[1], gold[2] or gold[3])
+
+
+def same_number(gold: str, answer: str, gold_value: Fraction) -> bool:
+    if answer.count("=") and "," not in answer:
+        answer = answer.rpartition("=")[2].strip()
+    if hour := CLOCK_HOUR.fullmatch(answer):
+        answer = hour[1]
+    if (value := rational(answer)) is not None:
+        return value == gold_value
+    worded = re.sub(r"\\text\{([^{}]*)\}", r" \1 ", answer)
+    if re.search(r"(?<![\\a-zA-Z])[a-zA-Z]{3,}", worded):
+        # A sentence in the box counts if it holds one number and no other mathematics.
+        numbers, rest = FREE_NUMBER.findall(worded), FREE_NUMBER.sub("", worded)
+        leads_up = re.fullmatch(r"[A-Za-z' ]+:? *", rest) and not re.match(r"\W*\d", worded)
+        is_negated = re.search(r"\b(?:not|than|least|most)\b", rest)
+        if len(numbers) == 1 and leads_up and not is_negated:
+            return rational(numbers[0]) == gold_value
+    return SYMBOLIC.equal(gold, answer)
+
+
+def same_answer(gold: str, answer: str) -> bool:
+    if len(answer) > LONGEST_ANSWER:
+        return False
+    gold, answer = undecorated(gold), undecorated(answer)
+    if gold.replace(" ", "") == answer.replace(" ", "") and " " not in gold + answer:
+        return True
+    if (words := as_words(gold)) and ("\\text" in gold or len(words) > 3):
+        # As mathematics, `seat` would be a product equal to `east`.
+        lettered = re.match(r"(?:\\text\{)?\(([A-E])\)", answer) if len(words) == 1 else None
+        given = lettered[1].lower() if lettered else as_words(answer)
+        return given is not None and given.removeprefix("the ") == words
+    if in_base := IN_BASE.fullmatch(gold):
+        return same_in_base(in_base, answer)
+    gold = exact(without_units(gold, plain_words_too=False))
+    answer = exact(without_units(answer, plain_words_too=not has_variables(gold)))
+    if (gold_value := rational(gold)) is not None:
+        return same_number(gold, answer, gold_value)
+    if (column := MATRIX.fullmatch(gold)) and answer.startswith("("):
+        gold = "({})".format(", ".join(each for each in column[1].split("\\\\") if each.strip()))
+    return gold == answer or SYMBOLIC.equal(gold, answer)

@@ -1,0 +1,115 @@
+"""Rewrites the many spellings of one mathematical answer into plain, exact LaTeX."""
+
+import re
+from fractions import Fraction
+
+SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+SYMBOLS = {
+    "−": "-", "–": "-", "×": "\\times ", "·": "\\cdot ", "÷": "/", "±": "\\pm ", "π": "\\pi ",
+    "∞": "\\infty ", "≤": "\\le ", "≥": "\\ge ", "<=": "\\le ", ">=": "\\ge ", "∪": "\\cup ",
+    "∈": "\\in ", "²": "^2", "³": "^3", "½": "\\frac{1}{2}", "¼": "\\frac{1}{4}",
+    "¾": "\\frac{3}{4}", "⅓": "\\frac{1}{3}", "⅔": "\\frac{2}{3}", "√": "sqrt",
+}  # fmt: skip
+DECORATION = [
+    (r"^[\s*`]+|[\s*`]+$|\\[()\[\]]", ""),
+    (r"\\?[$€£¥%°]|\^\{? ?\\circ ?\}?|\\degree\b", ""),
+    (r"\\(?:left|right|displaystyle|[bB]igg?[lr]?)(?![a-zA-Z])", ""),
+    (r"\\(?:math(?:bf|it|sf)|boldsymbol|bm|underline|boxed)\s*\{((?:[^{}]|\{[^{}]*\})*)\}", r"\1"),
+    (r"\\(?:text[a-z]*|mbox|mathrm)\s*\{([^{}]*)\}", r"\\text{\1}"),
+    (r"(\\text\{[^{}>]*)>?$", r"\1}"),
+    (r"\\text\{([-\d.,\s]*)\}", r"\1"),
+    (r"\\text\{\s*(-?[\d.,]+)\s+", r"\1 \\text{"),
+    (r"\\[dt]frac", r"\\frac"),
+    (r"\\frac\s*(\d)\s*(\d)", r"\\frac{\1}{\2}"),
+    (r"\{[bB]matrix\}", "{pmatrix}"),
+    (r"(?<=\d)(?:\{,\}|,\\! ?|\\,|[\u2009\u202f])(?=\d{3}(?!\d))", ""),
+    (r"(?<!\\)\\[,;:! ]|\\q?quad|~", " "),
+    (
+        r"(?<![\\a-z])sqrt ?(?:\(((?:[^()]|\([^()]*\))*)\)|\{([^{}]*)\}|(\d+|[a-z]))",
+        r"\\sqrt{\1\2\3}",
+    ),
+    (r"(?<![\\a-zA-Z])pi\b", r"\\pi "),
+    (r"(?<![\\a-zA-Z])inf(?:inity)?\b", r"\\infty "),
+    (r"\*\*", "^"),
+    (r"\^\(([^()]*)\)", r"^{\1}"),
+    (r"\*", r"\\cdot "),
+    (r"\s+", " "),
+    (r"^ |[ .]+$", ""),
+]
+GROUPED_NUMBER = re.compile(
+    r"(?<![\d,.(\[{])[1-9]\d{0,2}(?:,\d{3})+(?![\d,)\]])|^\d{1,3}(?: \d{3})+$"
+)
+CONJUNCTION = re.compile(r",? ?(?:\\text\{ ?(?:or|and) ?\}|\b(?:or|and)\b) ?")
+SHORT_UNITS = "[kcm]m|[km]g|m[lL]|ft|in|mph|lbs?|oz|min|hrs?|sec|am|pm|st|nd|rd|th"
+EXPONENT = r"(?: ?\^\{?[23]\}?)?"
+TEXT_UNIT = re.compile(rf"(?<=[^\s,=])(?: ?/? ?\\text\{{[^{{}}\d]*\}}{EXPONENT})+$")
+WORD_UNIT = re.compile(
+    r"(?<=[\d})i])(?: (?:[A-Za-z][A-Za-z.'-]+|[mgshLCF])|(?<=\d)(?:"
+    rf"{SHORT_UNITS}|[a-z]{{4,}}|/[a-z]{{2,}}))(?:[ /][A-Za-z][A-Za-z.'-]*)*{EXPONENT}$"
+)
+NOT_UNITS = re.compile(
+    r"\b(?:squared|cubed|factorial|halves|thirds?|fourths?|fifths?|tenths?|hundred|dozen|pi)\b"
+)
+DECIMAL = re.compile(r"(?<![\d.])(\d*)\.(\d*)(?:\\(?:overline|bar) ?(?:\{(\d+)\}|(\d)))?")
+MIXED_NUMBER = re.compile(r"(?<![\d^_.{])(\d+)(?: ?\\frac\{(\d+)\}\{(\d+)\}| (\d+)/(\d+))")
+
+
+def undecorated(text: str) -> str:
+    """Without fonts, spacing, currency, degree and percent signs, or thousands separators."""
+    for symbol, spelling in SYMBOLS.items():
+        text = text.replace(symbol, spelling)
+    for pattern, replacement in DECORATION:
+        text = re.sub(pattern, replacement, text)
+    return GROUPED_NUMBER.sub(lambda number: re.sub("[, ]", "", number[0]), text)
+
+
+def as_words(text: str) -> str | None:
+    """A name, a word or a choice letter, in lower case; None for anything else."""
+    plain = re.sub(r"\\text|[{}()]", "", text).strip(" .")
+    return plain.lower() if re.fullmatch(r"[A-Za-z][A-Za-z' ]*", plain) else None
+
+
+def has_variables(text: str) -> bool:
+    without_commands = re.sub(r"\\(?:text|begin|end)\{[^{}]*\}|\\[a-zA-Z]+", "", text)
+    return re.search("[a-zA-Z]", without_commands) is not None
+
+
+def without_units(text: str, plain_words_too: bool) -> str:
+    """Where the gold has variables, bare letters may be variables too, and so they stay."""
+    for name, scale in SCALES.items():
+        text = re.sub(
+            rf"(?<=\d) ?(\\text\{{)? ?{name}s?\b",
+            lambda word, scale=scale: f"\\cdot {scale}{word[1] or ''}",  # type: ignore[misc]
+            text,
+        )
+    text = CONJUNCTION.sub(", ", text)
+    for unit in (TEXT_UNIT, WORD_UNIT, TEXT_UNIT) if plain_words_too else (TEXT_UNIT,):
+        if (found := unit.search(text)) and not NOT_UNITS.search(found[0]):
+            text = text[: found.start()]
+    return text.strip()
+
+
+def as_fraction(value: Fraction) -> str:
+    if value.denominator == 1:
+        return str(value.numerator)
+    return f"\\frac{{{value.numerator}}}{{{value.denominator}}}"
+
+
+def exact(text: str) -> str:
+    """Decimals and mixed numbers as fractions, so that nothing is rounded or read as a product."""
+
+    def decimal(number: re.Match[str]) -> str:
+        whole, digits, repeating = number[1], number[2], number[3] or number[4]
+        if not digits and not repeating:
+            return number[0]
+        value = Fraction(int(whole + digits or "0"), 10 ** len(digits))
+        if repeating:
+            value += Fraction(int(repeating), (10 ** len(repeating) - 1) * 10 ** len(digits))
+        return as_fraction(value)
+
+    def mixed(number: re.Match[str]) -> str:
+        whole, top, bottom = (int(each) for each in number.groups() if each)
+        return as_fraction(whole + Fraction(top, bottom)) if top < bottom else number[0]
+
+    text = re.sub(r"(?<=\d)[eE]([-+]?\d{1,3})$", r"\\cdot 10^{\1}", text)
+    return DECIMAL.sub(decimal, MIXED_NUMBER.sub(mixed, text))

@@ -1,0 +1,59 @@
+"""Grades a 4x4 Sudoku by its rules, so that any valid solution counts."""
+
+import re
+
+from dllm_bench.graders.base import Grader, Row, Verdict
+from dllm_bench.graders.markup import marked_answer, without_thinking
+
+UNITS = (
+    [range(start, start + 4) for start in (0, 4, 8, 12)],
+    [range(start, 16, 4) for start in range(4)],
+    [(start, start + 1, start + 4, start + 5) for start in (0, 2, 8, 10)],
+)
+DECORATION = re.compile(
+    r"(?i:\brow\s?\d\**:)|\bR\d:|\b4 ?[x×] ?4\b|\\(?:begin|end)\{\w+\}(?:\{[clr| ]+\})?|\\[a-z]+"
+    r"|(?m:^ *\d[.)] (?=\D{0,2}\d))"
+)
+DIGIT_RUN = re.compile(r"\d(?:[\s,;|&\\/\[\](){}'\"*+=:`\u2500-\u257f-]{0,80}+\d)*+")
+SHORTEST_ATTEMPT = 12  # fewer digits in a row are prose, not a grid
+
+
+def solves(puzzle: str, grid: str) -> bool:
+    return all(clue in ("0", cell) for clue, cell in zip(puzzle, grid, strict=True)) and all(
+        {grid[at] for at in unit} == set("1234") for kind in UNITS for unit in kind
+    )
+
+
+def attempts(text: str) -> list[str]:
+    """The runs of digits that are long enough to be meant as a grid."""
+    found = []
+    for run in DIGIT_RUN.findall(DECORATION.sub(" ", text)):
+        paragraphs = [re.sub(r"\D", "", each) for each in re.split(r"\n\s*\n", run)]
+        found += (
+            paragraphs if any(len(each) == 16 for each in paragraphs) else ["".join(paragraphs)]
+        )
+    return [digits for digits in found if len(digits) >= SHORTEST_ATTEMPT]
+
+
+def extract_grid(puzzle: str, response: str) -> str | None:
+    text = without_thinking(response)
+    marked = marked_answer(text)
+    found = attempts(marked if marked and re.search(r"\d\D*\d\D*\d", marked[:2000]) else text)
+    # A response may repeat the puzzle after its solution.
+    found = [each for each in found if each != puzzle] or found
+    return found[-1] if found and len(found[-1]) == 16 else None
+
+
+class SudokuGrader(Grader):
+    name = "sudoku"
+
+    def grade(self, row: Row, response: str) -> Verdict:
+        puzzle = row["puzzle"]
+        grid = extract_grid(puzzle, response)
+        correct = grid is not None and solves(puzzle, grid)
+        scores = {}
+        blanks = [at for at, clue in enumerate(puzzle) if clue == "0"]
+        if row.get("solution") and blanks:
+            matched = sum(grid[at] == row["solution"][at] for at in blanks) if grid else 0
+            scores["cell_accuracy"] = 100 * matched / len(blanks)
+        return Verdict(correct, grid, scores)

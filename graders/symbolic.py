@@ -1,0 +1,63 @@
+"""math-verify under a time limit that holds on any thread, and on `9^{9^{9}}`."""
+
+import atexit
+import json
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from dllm_bench.errors import GradingError
+
+CPU_SECONDS = 3.0
+
+
+class Symbolic:
+    def __init__(self) -> None:
+        self._worker: subprocess.Popen[str] | None = None
+        self._lock = threading.Lock()
+        atexit.register(self._stop)
+
+    def equal(self, gold: str, answer: str, whole_response: bool = False) -> bool:
+        """Whether two LaTeX answers agree. One that cannot be compared in time does not.
+
+        With `whole_response`, math-verify finds the answer in it by itself.
+        """
+        with self._lock:
+            if self._worker is None or self._worker.poll() is not None:
+                self._start()
+            assert self._worker and self._worker.stdin and self._worker.stdout
+            reply = ""
+            try:
+                request = json.dumps([CPU_SECONDS, gold, answer, whole_response])
+                print(request, file=self._worker.stdin, flush=True)
+                reply = self._worker.stdout.readline()
+            finally:
+                if not reply:  # also on an interrupt: a late reply must not answer the next request
+                    self._stop()
+            return reply.strip() == "true"
+
+    def _start(self) -> None:
+        self._stop()
+        self._worker = subprocess.Popen(
+            [sys.executable, "-P", Path(__file__).with_name("symbolic_worker.py")],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            start_new_session=True,  # Ctrl-C must not turn an answer in hand into a wrong one
+        )
+        assert self._worker.stdout
+        if self._worker.stdout.readline().strip() != "ready":
+            raise GradingError("math-verify does not start; try `python -c 'import math_verify'`.")
+
+    def _stop(self) -> None:
+        if worker := self._worker:
+            self._worker = None
+            worker.kill()
+            with suppress(OSError), worker:
+                pass  # leaving the block closes its pipes and reaps it
+
+
+SYMBOLIC = Symbolic()

@@ -1,0 +1,91 @@
+"""A task says where items come from, how each is put to the model, and who grades the answer."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar
+
+from jinja2 import StrictUndefined, Template, TemplateError
+from jinja2.sandbox import SandboxedEnvironment
+from pydantic import Field
+
+from dllm_bench.errors import ConfigError
+from dllm_bench.graders.base import Grader, Row, Verdict
+from dllm_bench.options import Options
+
+
+@dataclass(frozen=True)
+class Item:
+    id: str
+    prompt: str
+    row: Row  # all that the grader needs
+
+
+@dataclass(frozen=True)
+class Selection:
+    items: list[Item]  # in a seeded order, so that a larger limit only adds to the end
+    data_hash: str  # of all the data, whatever the limit
+
+
+@cache
+def compile_template(template: str) -> Template:
+    environment = SandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
+    return environment.from_string(template)
+
+
+class Task(Options):
+    # Changing one of these grades the stored answers again, and decodes nothing.
+    grading_options: ClassVar[frozenset[str]] = frozenset({"stop"})
+    # These only say where the data is; a run is identified by the data itself.
+    location_options: ClassVar[frozenset[str]] = frozenset({"data", "hub"})
+
+    version: int = 1
+    stop: list[str] = Field(default_factory=list)  # a response is graded up to the first of these
+
+    @abstractmethod
+    def select(self, limit: int | None = None, seed: int = 0) -> Selection:
+        """Load or generate the items."""
+
+    @abstractmethod
+    def grader(self) -> Grader: ...
+
+    def normalise(self, row: Row) -> Row:
+        """A row of any supported format as the grader wants it; ValueError if it is unusable."""
+        return row
+
+    def grade(self, row: Row, response: str) -> Verdict:
+        """The verdict on one response. No data set is loaded."""
+        for stop in filter(None, self.stop):
+            # A stop string ends an answer; it cannot end one that has not begun.
+            start = len(response) - len(response.lstrip()) + 1
+            if (at := response.find(stop, start)) >= 0:
+                response = response[:at]
+        return self.grader().grade(self.normalise(row), response)
+
+    def prompt_settings(self) -> dict[str, Any]:
+        """The options that can change which prompts the model sees."""
+        return self.model_dump(mode="json", exclude={*self.grading_options, *self.location_options})
+
+    def grading_settings(self) -> dict[str, Any]:
+        """The options that can change a verdict."""
+        return self.model_dump(mode="json", include=set(self.grading_options))
+
+
+class TemplatedTask(Task):
+    prompt: str  # Jinja, over a row's fields and `shots`, a list of solved rows
+    shots: int = Field(0, ge=0)
+
+    def fields(self, row: Row) -> Row:
+        """What the template may use."""
+        return row
+
+    def render(self, row: Row, shots: list[Row]) -> str:
+        values = {**self.fields(row), "shots": [self.fields(each) for each in shots]}
+        try:
+            if shots and "shots" not in self.prompt:
+                raise ConfigError(f"task.shots={self.shots}, but task.prompt never uses `shots`.")
+            return compile_template(self.prompt).render(values)
+        except TemplateError as error:
+            raise ConfigError(
+                f"Bad task.prompt: {error}. It may use: {', '.join(sorted(values))}."
+            ) from None

@@ -1,0 +1,83 @@
+"""Tasks whose rows are read: from the hub, a folder or a file."""
+
+from random import Random
+from typing import ClassVar
+
+from dllm_bench.errors import ConfigError, DataError
+from dllm_bench.graders.base import Row
+from dllm_bench.hashing import digest, seed_from
+from dllm_bench.tasks.base import Item, Selection, TemplatedTask
+from dllm_bench.tasks.files import Columns, Record
+from dllm_bench.tasks.sources import read_hub, read_local
+
+
+def seeded_subset(ids: list[str], limit: int | None, seed: int) -> list[str]:
+    """An item's place depends on the seed and its id alone."""
+    return sorted(ids, key=lambda id: seed_from("order", seed, id))[:limit]
+
+
+class DatasetTask(TemplatedTask):
+    required_columns: ClassVar[Columns]
+    id_column: ClassVar[str | None] = None  # without one, an item's id is its row's index
+
+    data: str | None = None  # a folder or a file, in place of the hub
+    hub: str | None = None
+    subset: str | None = None
+    split: str = "test"
+    shots_split: str | None = None  # without one, shots are other test items
+    fixed_shots: bool = False  # the first rows of that split, not a draw for each item
+
+    def select(self, limit: int | None = None, seed: int = 0) -> Selection:
+        rows, examples = self.load()
+        ids = [str(row.get(self.id_column or "", index)) for index, row in enumerate(rows)]
+        by_id = dict(zip(ids, rows, strict=True))
+        if len(by_id) < len(ids):
+            repeated = next(id for index, id in enumerate(ids) if id in ids[:index])
+            raise DataError(f"{self.data or self.hub}: the id {repeated!r} is used twice.")
+        items = [
+            Item(id, self.render(by_id[id], self._shots(id, by_id[id], examples, seed)), by_id[id])
+            for id in seeded_subset(ids, limit, seed)
+        ]
+        return Selection(items, digest(rows, examples))
+
+    def load(self) -> tuple[list[Row], list[Row]]:
+        """The test rows, and the rows that shots come from."""
+        rows = self.checked_rows(self.records(self.split))
+        if not self.shots:
+            return rows, []
+        return rows, self.checked_rows(self.records(self.shots_split)) if self.shots_split else rows
+
+    def columns(self) -> Columns:
+        return self.required_columns
+
+    def file_names(self, split: str) -> list[str]:
+        """What the split's file may be called in a folder, without its ending."""
+        return [split]
+
+    def records(self, split: str) -> list[Record]:
+        if self.data:
+            names, is_main = self.file_names(split), split == self.split
+            return read_local(self.data, self.subset, split, names, self.columns(), is_main)
+        if self.hub:
+            return read_hub(self.hub, self.subset, split, self.columns())
+        raise ConfigError("This task needs its items: pass task.data=FILE.")
+
+    def checked_rows(self, records: list[Record]) -> list[Row]:
+        rows = []
+        for record in records:
+            try:
+                rows.append(self.normalise(record.values))
+            except ValueError as error:
+                raise DataError(f"{record.where}: {error}.") from None
+        return rows
+
+    def _shots(self, id: str, row: Row, examples: list[Row], seed: int) -> list[Row]:
+        if not self.shots:
+            return []
+        drawn = examples[: self.shots + 1]
+        if not self.fixed_shots:
+            drawn = Random(seed_from("shots", seed, id)).sample(examples, len(drawn))
+        shots = [each for each in drawn if each != row][: self.shots]
+        if len(shots) < self.shots:
+            raise ConfigError(f"task.shots={self.shots}, but only {len(shots)} examples exist.")
+        return shots

@@ -1,0 +1,78 @@
+"""Tasks that make their own items from a seed, unless `task.data` names a file."""
+
+from abc import abstractmethod
+from random import Random
+from typing import Any
+
+from pydantic import Field
+
+from dllm_bench.errors import ConfigError
+from dllm_bench.graders.base import Row
+from dllm_bench.hashing import digest, seed_from
+from dllm_bench.tasks.base import Item, Selection
+from dllm_bench.tasks.dataset import DatasetTask
+from dllm_bench.tasks.files import Record
+
+HELD_OUT_ONE_IN = 5
+PATIENCE = 20_000  # draws in a row without a new item
+DREAM_EXAMPLES = 8  # Dream's files begin with their few-shot examples
+
+
+class GeneratedTask(DatasetTask):
+    """A hash of each problem puts it on the test side or the training side, whatever the seed."""
+
+    location_options = DatasetTask.location_options | {"size"}
+
+    size: int = Field(200, ge=1)  # items generated when no limit is given
+
+    @abstractmethod
+    def draw(self, random: Random) -> Row:
+        """A problem with a solution."""
+
+    @abstractmethod
+    def essence(self, row: Row) -> Any:
+        """Equal for rows that pose the same problem."""
+
+    @abstractmethod
+    def worked_answer(self, row: Row, random: Random) -> str:
+        """A right answer, in the words that the tiny models are trained on."""
+
+    def is_test(self, row: Row) -> bool:
+        return seed_from("held out", self.essence(row)) % HELD_OUT_ONE_IN == 0
+
+    def training_row(self, random: Random) -> Row:
+        for _ in range(PATIENCE):
+            if not self.is_test(row := self.draw(random)):
+                return row
+        raise ConfigError("These task options leave no problems to use as examples.")
+
+    def select(self, limit: int | None = None, seed: int = 0) -> Selection:
+        if self.data or self.hub:
+            return super().select(limit, seed)
+        random, wanted = Random(seed_from("items", seed)), limit or self.size
+        items: dict[str, Item] = {}
+        misses = 0
+        while len(items) < wanted:
+            row = self.draw(random)
+            id = digest(self.essence(row))[:12]
+            if id in items or not self.is_test(row):
+                if (misses := misses + 1) > PATIENCE:
+                    raise ConfigError(
+                        f"These task options give only {len(items)} distinct test items, "
+                        f"not {wanted}. Lower limit."
+                    )
+                continue
+            for_shots = Random(seed_from("shots", seed, id))
+            shots = [self.training_row(for_shots) for _ in range(self.shots)]
+            items[id], misses = Item(id, self.render(row, shots), row), 0
+        return Selection(list(items.values()), "generated")
+
+    def is_dream_file(self, records: list[Record]) -> bool:
+        return False
+
+    def load(self) -> tuple[list[Row], list[Row]]:
+        records = self.records(self.split)
+        rows = self.checked_rows(records)
+        if len(rows) > DREAM_EXAMPLES and self.is_dream_file(records):
+            return rows[DREAM_EXAMPLES:], rows[:DREAM_EXAMPLES]
+        return rows, rows if self.shots else []

@@ -1,0 +1,26 @@
+"""GSM8K and MATH500."""
+
+from dllm_bench.graders.base import Grader, Row
+from dllm_bench.graders.maths import Gsm8kGrader, Math500Grader
+from dllm_bench.tasks.dataset import DatasetTask
+from dllm_bench.tasks.values import texts
+
+
+class Gsm8k(DatasetTask):
+    required_columns = (("question",), ("answer",))
+
+    def grader(self) -> Grader:
+        return Gsm8kGrader()
+
+    def normalise(self, row: Row) -> Row:
+        return texts(row, required=["answer"], optional=["question"])
+
+
+class Math500(DatasetTask):
+    required_columns = (("problem",), ("answer",))
+
+    def grader(self) -> Grader:
+        return Math500Grader()
+
+    def normalise(self, row: Row) -> Row:
+        return texts(row, required=["answer"], optional=["problem", "solution"])

@@ -1,0 +1,51 @@
+"""Finds a split's rows: in a file, in a folder, or through `datasets`."""
+
+from pathlib import Path
+
+from dllm_bench.errors import DataError, first_line
+from dllm_bench.tasks.files import SUFFIXES, Columns, Record, read_file, to_records
+
+
+def read_hub(source: str, subset: str | None, split: str, columns: Columns) -> list[Record]:
+    """`source` is whatever `datasets` can load: a hub id, a copy of one, or a saved data set."""
+    import datasets
+
+    try:
+        if (Path(source) / "dataset_dict.json").exists():
+            rows = datasets.load_from_disk(source)[split]
+        else:
+            rows = datasets.load_dataset(source, subset, split=split)
+    except Exception as error:  # datasets passes on whatever its HTTP and file libraries raise
+        raise DataError(
+            f"Cannot load the {split} split of {source} ({first_line(error)}). "
+            "Without the hub, pass a local copy as task.data=FOLDER_OR_FILE."
+        ) from None
+    return to_records(source, ((f"row {at}", row) for at, row in enumerate(rows, 1)), columns)
+
+
+def read_local(
+    data: str, subset: str | None, split: str, names: list[str], columns: Columns, is_main: bool
+) -> list[Record]:
+    """`names` are what the split's file may be called; a lone file is the main split."""
+    path = Path(data).expanduser()
+    if not path.exists():
+        raise DataError(f"task.data={data} does not exist.")
+    if path.is_file() and is_main:
+        return read_file(path, columns)
+    folder = path if path.is_dir() else path.parent
+    if (folder / "dataset_dict.json").exists():
+        return read_hub(str(folder), subset, split, columns)
+    files = sorted(each for each in folder.iterdir() if each.suffix.lower() in SUFFIXES)
+    for file in (file for name in names for file in files if file.stem == name):
+        return read_file(file, columns)
+    if path.is_file():
+        raise DataError(
+            f"task.shots needs the {split} split, as a file of that name beside {data}. "
+            "Or draw shots from the other items, with task.shots_split=null."
+        )
+    if (folder / "README.md").exists() and any(folder.glob(f"*/{split}*")):
+        return read_hub(str(folder), subset, split, columns)
+    if len(files) == 1 and is_main and files[0].stem not in ("train", "validation"):
+        return read_file(files[0], columns)
+    listed = ", ".join(file.name for file in files) or "no data files"
+    raise DataError(f"{data} has no file for the {split} split (it holds {listed}). Name one.")

@@ -1,0 +1,74 @@
+"""Small random checkpoints in the real formats."""
+
+import json
+import shutil
+
+import torch
+from safetensors.torch import save_file
+
+from dllm_bench.models.checkpoint import BUILTIN_FOLDER
+from dllm_bench.models.formats import checkpoint_tensors, read_layout
+from dllm_bench.models.transformer import Transformer
+
+TINY = BUILTIN_FOLDER / "tiny_masked"
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def write_checkpoint(folder, family, layers=2, **changes):
+    """Two shards, and an output layer wider than the tokenizer."""
+    config = json.loads((TINY / "config.json").read_text())
+    if family == "llada":
+        config |= {"d_model": 32, "n_layers": layers, "mlp_hidden_size": 48, "embedding_size": 400}
+    else:
+        config = {
+            "model_type": "Dream",
+            "vocab_size": 400,
+            "hidden_size": 48,
+            "intermediate_size": 64,
+            "num_hidden_layers": layers,
+            "num_attention_heads": 6,
+            "num_key_value_heads": 2,
+            "max_position_embeddings": 512,
+            "rope_theta": 10000.0,
+            "rms_norm_eps": 1e-6,
+            "mask_token_id": config["mask_token_id"],
+        }
+    config |= changes
+    layout = read_layout(config)
+    torch.manual_seed(0)
+    tensors = checkpoint_tensors(Transformer(layout.architecture), layout.format)
+    # Large weights give peaked, position-dependent predictions, without near ties.
+    tensors = {name: each * (6 if each.ndim == 2 else 1) for name, each in tensors.items()}
+    shard_of = {name: f"model-{at % 2}.safetensors" for at, name in enumerate(tensors)}
+    folder.mkdir(exist_ok=True)
+    for shard in set(shard_of.values()):
+        save_file(
+            {name: tensors[name] for name in tensors if shard_of[name] == shard}, folder / shard
+        )
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shard_of}))
+    (folder / "config.json").write_text(json.dumps(config))
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(TINY / name, folder)
+    return folder
+
+
+def write_bert(folder):
+    from transformers import BertConfig, BertForMaskedLM, BertTokenizer
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefgh0123456789:"]
+    BertTokenizer(vocab={word: at for at, word in enumerate(words)}).save_pretrained(folder)
+    torch.manual_seed(0)
+    config = BertConfig(
+        vocab_size=len(words),
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=32,
+        max_position_embeddings=128,
+        initializer_range=0.5,
+    )
+    BertForMaskedLM(config).save_pretrained(folder)
+    return folder

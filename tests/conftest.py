@@ -1,0 +1,68 @@
+import ipaddress
+import os
+import socket
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Before any Hugging Face import; child processes inherit these too.
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", TOKENIZERS_PARALLELISM="false")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
+)
+settings.load_profile("seeded")
+
+SHARED = Path(os.environ.get("DLLM_BENCH_TEST_DATA", Path(__file__).parents[2] / "shared"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip(f"no reference data at {SHARED}; set DLLM_BENCH_TEST_DATA")
+    return SHARED.resolve()
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    resolve = socket.getaddrinfo
+
+    def guarded(host, *arguments, **keywords):
+        if host not in (None, "localhost") and not _is_loopback(host):
+            pytest.fail(f"a test tried to reach {host}")
+        return resolve(host, *arguments, **keywords)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+
+
+def _is_loopback(host):
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    from dllm_bench import load_model
+
+    return load_model("tiny_masked", device="cpu", dtype="float32")
+
+
+@pytest.fixture(scope="session", params=["llada", "dream"])
+def random_model(request, tmp_path_factory):
+    from checkpoints import write_checkpoint
+
+    from dllm_bench import load_model
+
+    folder = write_checkpoint(tmp_path_factory.mktemp(request.param), request.param)
+    return load_model(folder, device="cpu", dtype="float32")
+
+
+@pytest.fixture
+def bench(tmp_path, capsys):
+    from commandline import Bench
+
+    return Bench(tmp_path / "runs", capsys)

@@ -1,0 +1,45 @@
+"""The embedded model shows a true trade-off on items that it never saw."""
+
+from random import Random
+
+import pytest
+from checkpoints import TINY
+
+from dllm_bench import load_model, load_task
+from dllm_bench.training.tiny_masked import Source, train
+
+TASKS = ["running_totals", "sudoku", "countdown"]
+
+
+def test_it_is_small():
+    assert sum(file.stat().st_size for file in TINY.iterdir()) <= 5_000_000
+
+
+@pytest.mark.parametrize("task", ["sudoku", "running_totals"])
+def test_the_trade_off(bench, task):
+    bench.run(
+        *("-m", "decoder=vanilla,fast_dllm", "decoder.tokens_per_step=1,8"),
+        *(f"task={task}", "batch_size=16"),
+    )
+    fast, vanilla, hasty = bench.summary().sort_values(["decoder", "tpf"]).to_dict("records")
+    assert vanilla["n"] == 200
+    assert vanilla["accuracy"] >= 90
+    assert fast["accuracy"] >= vanilla["accuracy"] - 3
+    assert fast["tpf"] >= 2 * vanilla["tpf"]
+    assert hasty["accuracy"] <= vanilla["accuracy"] - 20
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_no_test_item_is_trained_on(name):
+    task, random = load_task(name, protocol="tiny"), Random(0)
+    tested = {
+        str(task.essence(item.row)) for seed in range(3) for item in task.select(seed=seed).items
+    }
+    assert not tested & {str(task.essence(task.training_row(random))) for _ in range(5000)}
+
+
+def test_training_writes_a_checkpoint_that_loads(tmp_path, capsys):
+    train([Source(load_task("sudoku", protocol="tiny"), 32, 2)], tmp_path, steps=2, seed=0)
+    assert "step 2/2" in capsys.readouterr().out
+    model = load_model(tmp_path, device="cpu")
+    assert model.logits(model.encode("Sudoku:")).isfinite().all()
