@@ -28,4 +28,4 @@ lint: setup
 	$(BIN)/mypy
 
 tiny-masked: setup
-	$(BIN)/python scripts/train_tiny_masked.py
+	$(BIN)/python scripts/train_tiny.py tiny_masked

@@ -4,6 +4,7 @@ defaults:
   - decoder: fast_dllm
   - task: running_totals
   - protocol: eb_decode  # unless the model names another
+  - judge: gemini
   - _self_
 
 gen_length: 256
@@ -12,5 +13,6 @@ batch_size: 1
 seed: 0
 limit: null
 baseline: vanilla
-trace_items: 4
+trace_items: null  # null: one item in 16, and at most 8
+data_root: null
 output_dir: results/runs

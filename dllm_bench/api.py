@@ -19,7 +19,7 @@ from dllm_bench.tasks.base import Task
 if TYPE_CHECKING:
     import torch
 
-    from dllm_bench.models.masked import MaskedModel
+    from dllm_bench.models.masked import MaskedModel, ModelCard
 
 
 def load_model(
@@ -42,11 +42,17 @@ def load_decoder(name: str, /, **options: Any) -> Decoder:
 
 
 def load_task(name: str, /, protocol: str = "eb_decode", **options: Any) -> Task:
-    """Build a task of conf/task as `protocol` sets it up. `options` are the `task.*` keys."""
+    """Build a task of conf/task as `protocol` sets it up. `options` are the `task.*` keys.
+
+    `judge` is a name in conf/judge, or a dictionary of the `judge.*` keys with that as `name`.
+    """
+    judge = options.pop("judge", {})
     values = {f"task.{key}": value for key, value in options.items()}
+    for key, value in ({"name": judge} if isinstance(judge, str) else judge).items():
+        values["judge" if key == "name" else f"judge.{key}"] = value
     point = Point({"task": name, "protocol": protocol, **values})
     check_keys([point])
-    return point.build("task", Task)
+    return point.task()
 
 
 def generate(
@@ -77,18 +83,26 @@ def generate(
             "batch_size": batch_size,
         }
     )
-    jobs = []
-    seen: Counter[str] = Counter()
-    for index, prompt in enumerate(prompts):
-        what = f"Prompt {index}"
-        ids = model.encode(prompt) if isinstance(prompt, str) else as_token_ids(prompt, what)
-        model.card.check_fit(ids, settings.gen_length, what)
-        key = digest(ids)
-        jobs.append(Job(f"{key}/{seen[key]}", ids))
-        seen[key] += 1
+    encoded = [
+        model.encode(each) if isinstance(each, str) else as_token_ids(each, f"Prompt {index}")
+        for index, each in enumerate(prompts)
+    ]
+    jobs = prompt_jobs(model.card, encoded, settings.gen_length)
     results = {}
     for job, outcome in Engine(model, decoder, settings, trace).run(jobs):
         if isinstance(outcome, DecodeError):
             raise outcome
         results[job.id] = outcome
     return [results[job.id] for job in jobs]
+
+
+def prompt_jobs(card: "ModelCard", prompts: list[list[int]], gen_length: int) -> list[Job]:
+    """Jobs named by their prompts, so that a random stream does not hang on a place in a list."""
+    jobs = []
+    seen: Counter[str] = Counter()
+    for index, ids in enumerate(prompts):
+        card.check_fit(ids, gen_length, f"Prompt {index}")
+        key = digest(ids)
+        jobs.append(Job(f"{key}/{seen[key]}", ids))
+        seen[key] += 1
+    return jobs

@@ -15,11 +15,11 @@ EXAMPLES = """examples:
   dllm-bench run -m decoder=vanilla,fast_dllm decoder.threshold=0.7,0.9 output_dir=sweep
   dllm-bench report sweep"""
 RUN_KEYS = """keys:
-  model= decoder= task= protocol=   a name from `dllm-bench list`
+  model= decoder= task= protocol=   a name from `dllm-bench list`; also suite= and judge=
   model.source=  task.data=         a folder or hub id; a folder or file
   model.device=  model.dtype=       default: CUDA and bfloat16 when present
   decoder.OPTION=  task.OPTION=     as in decoder.threshold=0.8
-  gen_length= stop_at_eos= batch_size= seed= limit= baseline= trace_items= output_dir="""
+  gen_length= stop_at_eos= batch_size= seed= limit= baseline= trace_items= output_dir= data_root="""
 
 
 def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -43,6 +43,13 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argumen
     report = subparsers.add_parser("report", help="write DIR/summary.csv from the runs in DIR")
     report.add_argument("root", type=Path, metavar="DIR")
     report.set_defaults(action=commands.report)
+    regrade = subparsers.add_parser("regrade", help="grade the answers stored in DIR again")
+    regrade.add_argument("root", type=Path, metavar="DIR")
+    regrade.add_argument(
+        "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="grading options, as judge="
+    )
+    regrade.set_defaults(action=commands.regrade)
+    subparsers.add_parser("lm-eval", help="lm-eval's evaluator: our KEY=VALUE, then its own flags")
     listing = subparsers.add_parser("list", help="show the models, decoders and tasks")
     listing.set_defaults(action=commands.list_choices)
     return parser, subparsers.choices
@@ -55,6 +62,8 @@ def dispatch(arguments: list[str]) -> int:
         return 0
     if arguments[0] not in subparsers:
         raise unknown("command", arguments[0], subparsers)
+    if arguments[0] == "lm-eval":
+        return commands.lm_eval(arguments[1:])
     # Intermixed, so that -m may stand anywhere among the overrides.
     parsed = vars(subparsers[arguments[0]].parse_intermixed_args(arguments[1:]))
     return parsed.pop("action")(**parsed)
@@ -62,6 +71,7 @@ def dispatch(arguments: list[str]) -> int:
 
 def main(arguments: list[str] | None = None) -> int:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
     logger, handler = logging.getLogger("dllm_bench"), logging.StreamHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

@@ -1,14 +1,17 @@
 """What each command does. Each returns its exit status, and imports only what it needs."""
 
 import logging
+from itertools import takewhile
 from pathlib import Path
 
 from tabulate import tabulate
 
 from dllm_bench.config.building import META_KEYS, target_class
 from dllm_bench.config.groups import group_config, names_in
+from dllm_bench.config.overrides import sweep_points
 from dllm_bench.config.resolve import resolve_runs
 from dllm_bench.decoders.base import Decoder
+from dllm_bench.errors import BenchError
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.runs.folder import MANIFEST, RunFolder
 
@@ -55,6 +58,38 @@ def report(root: Path) -> int:
     return int(bool(unreadable))
 
 
+def regrade(root: Path, overrides: list[str]) -> int:
+    from dllm_bench.report.summary import readable_runs, write_summary
+    from dllm_bench.report.terminal import render
+    from dllm_bench.runs import regrading
+
+    [values] = sweep_points(overrides, multirun=False)
+    runs, failures = readable_runs(root)
+    regrading.check_overrides(runs, values)
+    for run, task in [(run, regrading.task_for(run, values)) for run in runs]:
+        try:
+            regrading.regrade(run, task)
+        except BenchError as error:
+            logger.error("%s was not graded: %s", run.path.name, error)
+            failures += 1
+    if not runs:
+        return 1
+    summary = write_summary(root, [RunFolder(run.path) for run in runs])
+    print(render(summary))
+    return int(bool(failures or (summary["graded"] < summary["n"]).any()))
+
+
+def lm_eval(arguments: list[str]) -> int:
+    from dllm_bench.bridges.lm_eval_tasks import require_lm_eval
+
+    require_lm_eval()
+    from dllm_bench.bridges.lm_eval_model import evaluate
+
+    overrides = list(takewhile(lambda each: not each.startswith("-"), arguments))
+    evaluate(overrides, arguments[len(overrides) :])
+    return 0
+
+
 def list_choices() -> int:
     models = {name: group_config("model", name) for name in names_in("model")}
     kinds = {
@@ -71,6 +106,6 @@ def list_choices() -> int:
         rows.append((name, ", ".join(key for key in config if key not in META_KEYS), pairs))
     print(tabulate(rows, headers=["decoder", "options", "models"], maxcolwidths=[None, 40, 40]))
     print(f"Every decoder also has: {', '.join(Decoder.model_fields)}\n")
-    for group in ("task", "protocol"):
+    for group in ("task", "suite", "protocol", "judge"):
         print(f"{group}: {', '.join(names_in(group))}")
     return 0

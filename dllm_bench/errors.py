@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from textwrap import shorten
 
 
 class BenchError(Exception):
@@ -37,13 +38,13 @@ def unknown(what: str, name: str, valid: Iterable[str]) -> ConfigError:
     names = sorted(valid)
     nearest = difflib.get_close_matches(name.lower(), names, n=3, cutoff=0.6)
     nearest = nearest or [each for each in names if name and name.lower() in each]
-    hint = (
-        f"Did you mean {' or '.join(nearest)}?" if nearest else f"Choose from: {', '.join(names)}."
-    )
+    hint = f"Choose from: {shorten(', '.join(names), 600)}."
+    if nearest:
+        hint = f"Did you mean {' or '.join(nearest[:5])}?"
     return ConfigError(f"Unknown {what} '{name}'. {hint}")
 
 
 def first_line(error: BaseException) -> str:
     """A library's exception in one line, to quote as a cause."""
     lines = str(error).strip().splitlines()
-    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+    return f"{type(error).__name__}: {shorten(lines[0], 200)}" if lines else type(error).__name__

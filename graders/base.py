@@ -24,7 +24,7 @@ def percent(passed: bool) -> float:
 
 
 class Grader(ABC):
-    name: ClassVar[str]
+    name: str
     version: ClassVar[int] = 1  # raise it when a change can alter a verdict
 
     @abstractmethod
@@ -37,3 +37,7 @@ class Grader(ABC):
 
     def check(self) -> None:  # noqa: B027
         """Raise, before any decoding, if this machine cannot grade."""
+
+    def missing(self) -> str | None:
+        """What must be supplied before grading, if that can wait until the answers are stored."""
+        return None

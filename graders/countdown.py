@@ -27,7 +27,7 @@ def reaches(steps: list[str], numbers: list[int], target: int) -> bool:
         sides = [side for text in step.split("=") if (side := evaluate(text))]
         if len(sides) != step.count("=") + 1 or len({side.value for side in sides}) != 1:
             return False
-        spent = Counter(max((side.operands for side in sides), key=len))
+        spent = Counter(max(sides, key=lambda side: len(side.operands)).operands)
         if not spent <= at_hand:
             return False
         result = sides[0].value
@@ -48,7 +48,7 @@ class CountdownGrader(Grader):
         readings = [steps, steps[-1:]]
         if not set(re.findall(r"[a-z]+", plain.lower())) <= CONNECTIVES:
             # Prose may try other ways first; its answer is the steps that it ends with.
-            readings = [steps[-count:] for count in range(len(row["numbers"]) - 1, 0, -1)]
+            readings = [steps[-count:] for count in range(max(1, len(row["numbers"]) - 1), 0, -1)]
         for reading in readings:
             if reaches(reading, row["numbers"], row["target"]):
                 return Verdict(True, ", ".join(reading))

@@ -41,7 +41,7 @@ def extract_grid(puzzle: str, response: str) -> str | None:
     found = attempts(marked if marked and re.search(r"\d\D*\d\D*\d", marked[:2000]) else text)
     # A response may repeat the puzzle after its solution.
     found = [each for each in found if each != puzzle] or found
-    return found[-1] if found and len(found[-1]) == 16 else None
+    return found[-1][:64] if found else None
 
 
 class SudokuGrader(Grader):
@@ -50,10 +50,11 @@ class SudokuGrader(Grader):
     def grade(self, row: Row, response: str) -> Verdict:
         puzzle = row["puzzle"]
         grid = extract_grid(puzzle, response)
-        correct = grid is not None and solves(puzzle, grid)
+        correct = grid is not None and len(grid) == 16 and solves(puzzle, grid)
         scores = {}
         blanks = [at for at, clue in enumerate(puzzle) if clue == "0"]
         if row.get("solution") and blanks:
-            matched = sum(grid[at] == row["solution"][at] for at in blanks) if grid else 0
+            # d1's score, which reads a grid of any length from its start.
+            matched = sum((grid or "")[at : at + 1] == row["solution"][at] for at in blanks)
             scores["cell_accuracy"] = 100 * matched / len(blanks)
         return Verdict(correct, grid, scores)

@@ -47,7 +47,7 @@ class Task(Options):
         """Load or generate the items."""
 
     @abstractmethod
-    def grader(self) -> Grader: ...
+    def make_grader(self) -> Grader: ...
 
     def normalise(self, row: Row) -> Row:
         """A row of any supported format as the grader wants it; ValueError if it is unusable."""
@@ -60,7 +60,7 @@ class Task(Options):
             start = len(response) - len(response.lstrip()) + 1
             if (at := response.find(stop, start)) >= 0:
                 response = response[:at]
-        return self.grader().grade(self.normalise(row), response)
+        return self.make_grader().grade(self.normalise(row), response)
 
     def prompt_settings(self) -> dict[str, Any]:
         """The options that can change which prompts the model sees."""
@@ -68,11 +68,15 @@ class Task(Options):
 
     def grading_settings(self) -> dict[str, Any]:
         """The options that can change a verdict."""
-        return self.model_dump(mode="json", include=set(self.grading_options))
+        settings = self.model_dump(mode="json", include=set(self.grading_options))
+        if judge := settings.get("judge"):  # who judges matters; retries and time-outs do not
+            settings["judge"] = [judge["base_url"], judge["model"]]
+        return settings
 
 
 class TemplatedTask(Task):
     prompt: str  # Jinja, over a row's fields and `shots`, a list of solved rows
+    suffix: str = ""  # added to the prompt as it is
     shots: int = Field(0, ge=0)
 
     def fields(self, row: Row) -> Row:
@@ -84,7 +88,7 @@ class TemplatedTask(Task):
         try:
             if shots and "shots" not in self.prompt:
                 raise ConfigError(f"task.shots={self.shots}, but task.prompt never uses `shots`.")
-            return compile_template(self.prompt).render(values)
+            return compile_template(self.prompt).render(values) + self.suffix
         except TemplateError as error:
             raise ConfigError(
                 f"Bad task.prompt: {error}. It may use: {', '.join(sorted(values))}."

@@ -20,7 +20,7 @@ class Countdown(GeneratedTask):
     largest_number: int = Field(99, ge=2)
     largest_target: int = Field(100, ge=2)
 
-    def grader(self) -> Grader:
+    def make_grader(self) -> Grader:
         return CountdownGrader()
 
     def normalise(self, row: Row) -> Row:

@@ -62,11 +62,15 @@ class DatasetTask(TemplatedTask):
             return read_hub(self.hub, self.subset, split, self.columns())
         raise ConfigError("This task needs its items: pass task.data=FILE.")
 
+    def read_row(self, values: Row) -> Row:
+        """The row to store for a record; ValueError if it is unusable."""
+        return self.normalise(values)
+
     def checked_rows(self, records: list[Record]) -> list[Row]:
         rows = []
         for record in records:
             try:
-                rows.append(self.normalise(record.values))
+                rows.append(self.read_row(record.values))
             except ValueError as error:
                 raise DataError(f"{record.where}: {error}.") from None
         return rows

@@ -9,7 +9,7 @@ from dllm_bench.tasks.values import texts
 class Gsm8k(DatasetTask):
     required_columns = (("question",), ("answer",))
 
-    def grader(self) -> Grader:
+    def make_grader(self) -> Grader:
         return Gsm8kGrader()
 
     def normalise(self, row: Row) -> Row:
@@ -19,7 +19,7 @@ class Gsm8k(DatasetTask):
 class Math500(DatasetTask):
     required_columns = (("problem",), ("answer",))
 
-    def grader(self) -> Grader:
+    def make_grader(self) -> Grader:
         return Math500Grader()
 
     def normalise(self, row: Row) -> Row:

@@ -32,7 +32,7 @@ class RunningTotals(GeneratedTask):
             raise ValueError("min_steps is above max_steps")
         return self
 
-    def grader(self) -> Grader:
+    def make_grader(self) -> Grader:
         return RunningTotalsGrader()
 
     def normalise(self, row: Row) -> Row:

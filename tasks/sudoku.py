@@ -46,7 +46,7 @@ class Sudoku(GeneratedTask):
     clues: int = Field(10, ge=4, le=15)
     one_solution: bool = True
 
-    def grader(self) -> Grader:
+    def make_grader(self) -> Grader:
         return SudokuGrader()
 
     def normalise(self, row: Row) -> Row:

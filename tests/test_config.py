@@ -3,9 +3,9 @@ from hydra import compose, initialize_config_dir
 
 import dllm_bench
 from dllm_bench import BenchError, load_decoder
-from dllm_bench.config.groups import _composed, names_in
+from dllm_bench.config.groups import _composed, group_config, names_in
 from dllm_bench.config.presets import preset_values
-from dllm_bench.config.resolve import resolve_runs
+from dllm_bench.config.resolve import Point, resolve_runs
 
 
 def resolve(*overrides):
@@ -19,18 +19,14 @@ def test_the_public_surface():
     ]
 
 
-@pytest.mark.parametrize("group", ["model", "decoder", "task", "protocol"])
+@pytest.mark.parametrize("group", ["model", "decoder", "task", "protocol", "judge"])
 def test_every_shipped_config_resolves(group):
-    assert [spec.names[group] for spec in resolve_runs([f"{group}=glob(*)"], True)] == names_in(
-        group
-    )
+    needed = {"task": ["task.name=any"], "judge": ["task=writingprompts"]}.get(group, [])
+    assert len(resolve_runs([f"{group}=glob(*)", *needed], True)) == len(names_in(group))
 
 
 @pytest.mark.parametrize("protocol", names_in("protocol"))
 def test_every_preset_names_a_real_key(protocol):
-    from dllm_bench.config.groups import group_config
-    from dllm_bench.config.resolve import Point
-
     for preset in group_config("protocol", protocol)["presets"]:
         when = {g: n if isinstance(n, str) else n[0] for g, n in preset.get("when", {}).items()}
         assert preset["set"].keys() <= Point(when | {"protocol": protocol}).keys()

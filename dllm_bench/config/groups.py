@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 from dllm_bench.errors import unknown
 
 CONF = Path(__file__).parent.parent / "conf"
-GROUPS = ("model", "decoder", "task", "protocol")
+GROUPS = ("model", "decoder", "task", "protocol", "judge")
 
 
 def names_in(group: str) -> list[str]:

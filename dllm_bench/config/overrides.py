@@ -7,7 +7,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Override
 from hydra.errors import HydraException
 
-from dllm_bench.config.groups import GROUPS, names_in
+from dllm_bench.config.groups import GROUPS, group_config, names_in
 from dllm_bench.errors import ConfigError
 
 # As typed: `007` and `1e3` are good folder names.
@@ -36,7 +36,7 @@ def sweep_values(key: str, override: Override) -> list[Any]:
     if not override.is_sweep_override():
         return [override.value()]
     if isinstance(glob := override.value(), Glob):
-        return glob.filter(names_in(key) if key in GROUPS else [])
+        return glob.filter(names_in(key) if key in (*GROUPS, "suite") else [])
     if override.is_interval_sweep():
         raise ConfigError(f"{key}: an interval has no values to list; use range(start,stop,step).")
     parser = OverridesParser.create()
@@ -52,4 +52,9 @@ def sweep_points(overrides: list[str], multirun: bool) -> list[dict[str, Any]]:
                 f"{key} has several values. Add -m to sweep them, or quote a value that holds "
                 f"a comma: \"{key}='a,b'\"."
             )
+    if "suite" in axes:
+        if "task" in axes:
+            raise ConfigError("Give task= or suite=, not both.")
+        suites = (group_config("suite", str(name)) for name in axes.pop("suite"))
+        axes = {"task": [task for suite in suites for task in suite["tasks"]]} | axes
     return [dict(zip(axes, point, strict=True)) for point in product(*axes.values())]

@@ -1,6 +1,7 @@
 """From overrides to runs. The command line beats the protocol, that the task, that the model."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from dllm_bench.config.building import META_KEYS, Built, build, target_class
@@ -16,12 +17,18 @@ from dllm_bench.config.overrides import sweep_points
 from dllm_bench.config.presets import preset_values
 from dllm_bench.config.spec import RunSettings, RunSpec
 from dllm_bench.decoders.base import Decoder
-from dllm_bench.errors import unknown
+from dllm_bench.errors import ConfigError, unknown
+from dllm_bench.graders.judge_settings import JudgeSettings
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.options import Options
 from dllm_bench.tasks.base import Task
 
-BASES: dict[str, type[Options]] = {"model": ModelSpec, "decoder": Decoder, "task": Task}
+BASES: dict[str, type[Options]] = {
+    "model": ModelSpec,
+    "decoder": Decoder,
+    "task": Task,
+    "judge": JudgeSettings,
+}
 
 
 class Point:
@@ -41,11 +48,12 @@ class Point:
 
     def keys(self) -> set[str]:
         """Every key that means something at this point."""
-        return set(RunSettings.model_fields) | {
+        keys = set(RunSettings.model_fields) | {
             f"{group}.{option}"
             for group, base in BASES.items()
             for option in target_class(self.configs[group], base).model_fields
         }
+        return keys - {"task.judge"}  # that one is built from the judge group
 
     def resolve(self) -> RunSpec:
         values = root_settings() | self.presets | self.given
@@ -54,14 +62,24 @@ class Point:
             raise unknown("baseline", settings.baseline, names_in("decoder"))
         model, decoder = self.build("model", ModelSpec), self.build("decoder", Decoder)
         decoder.check_length(settings.gen_length)
-        task = self.build("task", Task)
+        task = self.task(settings.data_root)
         changed = self._changed("model", model) | self._changed("decoder", decoder)
-        return RunSpec(
-            self.names, model, decoder, task, settings, changed | self._changed("task", task)
-        )
+        names = {group: name for group, name in self.names.items() if group != "judge"}
+        return RunSpec(names, model, decoder, task, settings, changed | self._changed("task", task))
 
-    def build(self, group: str, base: type[Built]) -> Built:
-        values = self._options(group, self.presets) | self._options(group, self.given)
+    def task(self, data_root: str | None = None) -> Task:
+        values: dict[str, Any] = {}
+        if "judge" in target_class(self.configs["task"], Task).model_fields:
+            values["judge"] = self.build("judge", JudgeSettings)
+        if data_root:
+            if not (root := Path(data_root).expanduser()).is_dir():
+                raise ConfigError(f"data_root={data_root} is not a folder.")
+            if (folder := root / self.names["task"]).is_dir():
+                values["data"] = str(folder)
+        return self.build("task", Task, **values)
+
+    def build(self, group: str, base: type[Built], **defaults: Any) -> Built:
+        values = defaults | self._options(group, self.presets) | self._options(group, self.given)
         return build(group, self.configs[group], base, values)
 
     def _options(self, group: str, values: dict[str, Any]) -> dict[str, Any]:
@@ -80,7 +98,7 @@ class Point:
 
 def check_keys(points: list[Point]) -> None:
     """A key must apply somewhere in the sweep."""
-    valid = {key for point in points for key in point.keys()} | set(GROUPS)  # noqa: SIM118
+    valid = {key for point in points for key in point.keys()} | {*GROUPS, "suite"}  # noqa: SIM118
     for key in points[0].given.keys() - valid:
         group = key.partition(".")[0]
         if group not in BASES:

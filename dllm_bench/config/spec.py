@@ -15,7 +15,8 @@ from dllm_bench.tasks.base import Task
 class RunSettings(EngineSettings):
     limit: int | None = Field(ge=1)
     baseline: str
-    trace_items: int = Field(ge=0)
+    trace_items: int | None = Field(ge=0)
+    data_root: str | None
     output_dir: str = Field(min_length=1)
 
 

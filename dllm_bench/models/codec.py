@@ -51,11 +51,14 @@ class Codec:
     def encode(self, prompt: str) -> list[int]:
         """One user turn under the chat template, or else the start token and the raw text."""
         if self.uses_chat_template:
-            turn = [{"role": "user", "content": prompt}]
-            text = self.tokenizer.apply_chat_template(
-                turn, add_generation_prompt=True, tokenize=False
-            )
-            return self.tokenize(cast(str, text))
+            return self.tokenize(self.chat_text([{"role": "user", "content": prompt}]))
+        return self.encode_raw(prompt)
+
+    def chat_text(self, turns: list[dict[str, str]]) -> str:
+        text = self.tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
+        return cast(str, text)
+
+    def encode_raw(self, prompt: str) -> list[int]:
         start = self.ids_of([self.tokenizer.bos_token or self.tokenizer.cls_token])
         return [*start, *self.tokenize(prompt)]
 

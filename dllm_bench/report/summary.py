@@ -17,13 +17,13 @@ from dllm_bench.runs.jsonl import replace_file
 
 logger = logging.getLogger(__name__)
 LONGEST_OPTION = 40
-IN_OTHER_COLUMNS = ("model.device", "model.dtype")
+IN_OTHER_COLUMNS = ("model.device", "model.dtype", "task.data")
 # Always present, in this order; the graders' further scores follow.
 COLUMNS = """
     model decoder task options n accuracy tpf tps speedup throughput flip_rate alpha alpha_fit r
     break_even_margin stop_at_eos status graded errors error_rate empty_rate cut_off_rate
     unparsed_rate tpf_serving tpf_canvas decode_tps latency_ratio flip_rate_canvas flip_pairs
-    flip_scope answer_tokens passes protocol gen_length seed timed dtype device source grader
+    flip_scope answer_tokens passes protocol gen_length seed timed dtype device source data grader
     baseline paired_n run coherence creativity
 """.split()  # noqa: SIM905
 
@@ -44,6 +44,7 @@ def describe(run: RunFolder) -> dict[str, Any]:
         "options": " ".join(options),
         "timed": manifest["identity"]["timed"],
         "source": manifest["config"]["model"]["source"],
+        "data": manifest["config"]["task"].get("data") or manifest["config"]["task"].get("hub"),
         "run": run.path.name,
     }
 

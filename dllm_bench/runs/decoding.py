@@ -1,5 +1,6 @@
 """Decodes what a run still lacks, storing each item as it ends."""
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict
 
@@ -16,6 +17,7 @@ from dllm_bench.runs.plan import RunPlan
 from dllm_bench.runs.progress import Progress
 from dllm_bench.runs.writer import RunWriter
 
+TRACE_ONE_IN, MOST_TRACED = 16, 8
 GetModel = Callable[[], MaskedModel]  # called only if there is something to decode
 
 
@@ -57,11 +59,13 @@ def decode_samples(plan: RunPlan, run: RunWriter, get_model: GetModel) -> None:
 def decode_traces(plan: RunPlan, run: RunWriter, get_model: GetModel) -> None:
     """Decode the first few items again, off the clock."""
     spec, finished = plan.spec, run.folder.read(SAMPLES)
-    sampled = [job for job in plan.jobs[: spec.settings.trace_items] if job.id in finished]
+    if (count := spec.settings.trace_items) is None:
+        count = min(math.ceil(len(plan.jobs) / TRACE_ONE_IN), MOST_TRACED)
+    sampled = [job for job in plan.jobs[:count] if job.id in finished]
     if not (jobs := lacking(sampled, run.folder.read(TRACES))):
         return
     engine = Engine(get_model(), spec.decoder, spec.settings, trace=True)
-    with Progress("  tracing", len(jobs)) as progress:
+    with Progress("  tracing", len(jobs), is_minor=True) as progress:
         for job, outcome in engine.run(jobs):
             if isinstance(outcome, DecodeError):
                 progress.warn_once(job.id, f"no trace. {outcome}")

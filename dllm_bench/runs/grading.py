@@ -14,7 +14,7 @@ from dllm_bench.tasks.base import Task
 
 def grade_run(run: RunWriter, task: Task, again: bool = False) -> None:
     """Grade each answer that has no verdict from this very grader, or all of them `again`."""
-    grader, folder = task.grader(), run.folder
+    grader, folder = task.make_grader(), run.folder
     items, samples, verdicts = folder.read(ITEMS), folder.read(SAMPLES), folder.read(VERDICTS)
     settings = task.grading_settings()
 
@@ -34,13 +34,13 @@ def grade_run(run: RunWriter, task: Task, again: bool = False) -> None:
             return stamp(id) | {"error": cause}
 
     wanted = [id for id in samples if id in items and (again or not is_current(id))]
-    if not wanted:
+    if not wanted or grader.missing():
         return
     # So that an interrupted grading never leaves two graders' verdicts in one mean.
     run.rewrite(VERDICTS, (verdicts[id] for id in samples if id in items and is_current(id)))
     pool = ThreadPoolExecutor(grader.concurrency)
     try:
-        with Progress("  grading", len(wanted)) as progress:
+        with Progress("  grading", len(wanted), is_minor=True) as progress:
             for verdict in pool.map(grade, wanted):
                 run.append(VERDICTS, verdict)
                 if "error" in verdict:

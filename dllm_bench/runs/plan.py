@@ -1,6 +1,7 @@
 """Checks every run of a command, and works out its identity, before any weights are read."""
 
 import inspect
+import logging
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,8 @@ from dllm_bench.models.hardware import dtype_name
 from dllm_bench.models.loading import ModelLoader
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.tasks.base import Selection
+
+logger = logging.getLogger(__name__)
 
 
 def outside_code_hash(decoder: Decoder) -> str | None:
@@ -78,7 +81,13 @@ def select_items(specs: list[RunSpec]) -> list[Selection]:
     keys = [digest(to_config(each.task), each.settings.limit, each.settings.seed) for each in specs]
     for key, spec in zip(keys, specs, strict=True):
         if key not in loaded:
-            spec.task.grader().check()
+            grader = spec.task.make_grader()
+            grader.check()
+            if lack := grader.missing():
+                logger.warning(
+                    "%s will not be graded: %s. The answers are kept for `dllm-bench regrade %s`.",
+                    *(spec.names["task"], lack, spec.settings.output_dir),
+                )
             loaded[key] = spec.task.select(spec.settings.limit, spec.settings.seed)
     return [loaded[key] for key in keys]
 

@@ -9,10 +9,18 @@ LOG_INTERVAL = 30.0  # seconds between updates when nobody is watching
 
 
 class Progress:
-    def __init__(self, label: str, total: int, done: int = 0) -> None:
+    def __init__(self, label: str, total: int, done: int = 0, is_minor: bool = False) -> None:
+        """A minor step gets a bar only once it has taken a few seconds."""
         interval = 0.1 if sys.stderr.isatty() else LOG_INTERVAL
-        self._bar = tqdm(desc=label, total=total, initial=done, unit="item", mininterval=interval)
-        self._first = done + 1
+        self._bar = tqdm(
+            desc=label,
+            total=total,
+            initial=done,
+            unit="item",
+            mininterval=interval,
+            delay=3 * is_minor,
+        )
+        self._first = None if is_minor else done + 1
         self._warned: set[str] = set()
 
     def __enter__(self) -> Self:

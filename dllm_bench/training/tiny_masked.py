@@ -1,8 +1,8 @@
 """Trains `tiny_masked`, a masked diffusion model in LLaDA's checkpoint format."""
 
 import json
-import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -18,7 +18,7 @@ from dllm_bench.models.formats import LLADA, checkpoint_tensors, read_layout
 from dllm_bench.models.segment import Segment
 from dllm_bench.models.transformer import Transformer
 from dllm_bench.tasks.generated import GeneratedTask
-from dllm_bench.training.muon import Muon
+from dllm_bench.training.optimisation import optimise, place_numbers
 from dllm_bench.training.tiny_tokenizer import (
     END_OF_TURN,
     MASK,
@@ -27,12 +27,6 @@ from dllm_bench.training.tiny_tokenizer import (
     number_values,
     train_tokenizer,
 )
-
-MUON_RATE, ADAM_RATE = 0.01, 0.004
-WARM_UP_STEPS = 100
-DECAY_SHARE = 0.5
-REPORT_EVERY = 250
-PERIODS = (2.0, 3.0, 5.0, 8.0, 16.0, 50.0)
 
 
 @dataclass(frozen=True)
@@ -81,7 +75,7 @@ def draw_mask(
         masked[random.integers(answer_length)] = True
         return masked
     # A clean start, a ragged edge, then masks.
-    edge = max(0, random.integers(-3, answer_length))
+    edge = max(0, int(random.integers(-3, answer_length)))
     masked[:edge] = False
     masked[edge] = True
     masked[edge + random.integers(1, 20) :] = True
@@ -98,7 +92,7 @@ class Batches:
         self._number_ids = list(number_values(self.tokenizer))
 
     def _example(self, source: Source) -> tuple[Segment, NDArray[np.int64]]:
-        backend = self.tokenizer.backend_tokenizer
+        backend: Any = self.tokenizer.backend_tokenizer
         prompt, answer = source.example(self.text_random)
         prompt_ids = backend.encode(START + prompt + END_OF_TURN).ids
         answer_ids = backend.encode(answer + END_OF_TURN).ids
@@ -125,20 +119,6 @@ class Batches:
         return (losses * weights).sum() / weights.sum()
 
 
-@torch.no_grad()
-def initialise(network: Transformer, values: dict[int, int]) -> None:
-    """Numbers start as points on circles, where a sum is a turn; from noise, sums take hours."""
-    torch.nn.init.normal_(network.embedding.weight, std=0.5)
-    angles = 2 * torch.pi * torch.tensor(list(values.values()))[:, None] / torch.tensor(PERIODS)
-    circles = torch.cat([angles.cos(), angles.sin()], dim=1)
-    for table, noise, scale in (
-        (network.embedding.weight, 0.5, 0.2),
-        (network.head.weight, 0.3, 0.03),
-    ):
-        directions = torch.randn(circles.shape[1], table.shape[1])
-        table[list(values)] = noise * table[list(values)] + scale * circles @ directions
-
-
 def save(network: Transformer, tokenizer: PreTrainedTokenizerFast, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     tensors = {name: view.bfloat16() for name, view in checkpoint_tensors(network, LLADA).items()}
@@ -151,25 +131,9 @@ def train(sources: list[Source], folder: Path, steps: int, seed: int) -> None:
     torch.manual_seed(seed)
     batches = Batches(sources, seed)
     network = Transformer(read_layout(llada_config(batches.tokenizer)).architecture)
-    initialise(network, number_values(batches.tokenizer))
-    matrices = {each for each in network.layers.parameters() if each.ndim == 2}
-    muon = Muon(matrices, weight_decay=0.05)
-    adam = torch.optim.AdamW(
-        [each for each in network.parameters() if each not in matrices], betas=(0.9, 0.98)
-    )
-    started, losses = time.monotonic(), []
-    for step in range(1, steps + 1):
-        pace = min(step / WARM_UP_STEPS, 1.0, (steps + 1 - step) / (DECAY_SHARE * steps))
-        loss = batches.loss(network)
-        network.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-        muon.step(MUON_RATE * pace)
-        adam.param_groups[0]["lr"] = ADAM_RATE * pace
-        adam.step()
-        losses.append(loss.item())
-        if step % REPORT_EVERY == 0 or step == steps:
-            minutes = (time.monotonic() - started) / 60
-            print(f"step {step}/{steps}  loss {np.mean(losses):.4f}  {minutes:.1f} min", flush=True)
-            losses.clear()
-            save(network, batches.tokenizer, folder)
+    numbers = number_values(batches.tokenizer)
+    torch.nn.init.normal_(network.embedding.weight, std=0.5)
+    place_numbers(network.embedding.weight, numbers, noise=0.5, scale=0.2)
+    place_numbers(network.head.weight, numbers, noise=0.3, scale=0.03)
+    write = partial(save, network, batches.tokenizer, folder)
+    optimise(network, network.layers, partial(batches.loss, network), write, steps)

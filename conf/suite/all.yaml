@@ -1,0 +1,1 @@
+tasks: [gsm8k, math500, humaneval, mbpp, sudoku, countdown, writingprompts]

@@ -1,0 +1,1 @@
+tasks: [mmlu, arc_challenge, hellaswag, truthfulqa, winogrande, piqa, gpqa]

@@ -1,0 +1,7 @@
+defaults:
+  - lm_eval
+  - _self_
+
+name: arc_challenge
+presets:
+  - set: {gen_length: 64}

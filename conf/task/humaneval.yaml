@@ -1,0 +1,7 @@
+_target_: dllm_bench.tasks.code.HumanEval
+version: 1
+hub: openai/openai_humaneval
+prompt: "Complete this Python function. Reply with the whole function in one code block.\n\
+  ```python\n{{ prompt }}```"
+presets:
+  - set: {gen_length: 512}

@@ -1,0 +1,43 @@
+"""Train an embedded model. Each takes 30 to 45 minutes on one core."""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from dllm_bench.config.resolve import resolve_runs
+from dllm_bench.models.checkpoint import BUILTIN_FOLDER
+from dllm_bench.tasks.generated import GeneratedTask
+from dllm_bench.training import tiny_masked
+
+STEPS = {"tiny_masked": 6000}
+MASKED_EXAMPLES_PER_STEP = {"running_totals": 9, "sudoku": 11, "countdown": 22}
+
+
+def task_and_length(model: str, task: str) -> tuple[GeneratedTask, int]:
+    """As the model's own protocol sets them."""
+    [run] = resolve_runs([f"model={model}", f"task={task}", "decoder=vanilla"])
+    assert isinstance(run.task, GeneratedTask)
+    return run.task, run.settings.gen_length
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", choices=STEPS)
+    parser.add_argument("--output", type=Path, help="default: the package's own copy")
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--threads", type=int, default=1)
+    arguments = parser.parse_args()
+    torch.set_num_threads(arguments.threads)
+    model = arguments.model
+    where = (arguments.output or BUILTIN_FOLDER / model, arguments.steps or STEPS[model])
+    sources = [
+        tiny_masked.Source(*task_and_length(model, task), count)
+        for task, count in MASKED_EXAMPLES_PER_STEP.items()
+    ]
+    tiny_masked.train(sources, *where, arguments.seed)
+
+
+if __name__ == "__main__":
+    main()

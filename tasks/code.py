@@ -1,0 +1,67 @@
+"""HumanEval and MBPP."""
+
+import ast
+
+from pydantic import Field
+
+from dllm_bench.graders.base import Grader, Row
+from dllm_bench.graders.code import HumanEvalGrader, MbppGrader
+from dllm_bench.graders.sandbox import Sandbox
+from dllm_bench.tasks.dataset import DatasetTask
+from dllm_bench.tasks.values import first_of, texts
+
+LIMITS = frozenset({"time_limit", "memory_limit_mb", "allow_unsandboxed"})
+
+
+class SandboxedTask(DatasetTask):
+    grading_options = DatasetTask.grading_options | LIMITS
+
+    time_limit: int = Field(10, ge=1)  # CPU seconds
+    memory_limit_mb: int = Field(2048, ge=64)
+    allow_unsandboxed: bool = False
+
+    def sandbox(self) -> Sandbox:
+        return Sandbox(self.time_limit, self.memory_limit_mb, self.allow_unsandboxed)
+
+
+def humaneval_row(row: Row) -> Row:
+    return texts(row, ["prompt", "test", "entry_point"], ["task_id", "canonical_solution"])
+
+
+def mbpp_row(row: Row) -> Row:
+    tests = first_of(row, "test_list")
+    if isinstance(tests, str):  # a CSV cell holds a list's text, or the tests themselves
+        try:
+            tests = ast.literal_eval(tests) if tests.lstrip().startswith("[") else [tests]
+        except (SyntaxError, ValueError):
+            tests = None
+    if not (isinstance(tests, list) and tests and all(isinstance(each, str) for each in tests)):
+        raise ValueError("test_list should be a list of assert statements")
+    return texts(row, [], ["task_id", "text", "code", "test_setup_code"]) | {"test_list": tests}
+
+
+class HumanEval(SandboxedTask):
+    required_columns = (("prompt",), ("test",), ("entry_point",))
+    id_column = "task_id"
+
+    def make_grader(self) -> Grader:
+        return HumanEvalGrader(self.sandbox())
+
+    def normalise(self, row: Row) -> Row:
+        return humaneval_row(row)
+
+
+class Mbpp(SandboxedTask):
+    required_columns = (("text",), ("test_list",))
+    id_column = "task_id"
+
+    def make_grader(self) -> Grader:
+        return MbppGrader(self.sandbox())
+
+    def normalise(self, row: Row) -> Row:
+        return mbpp_row(row)
+
+    def load(self) -> tuple[list[Row], list[Row]]:
+        rows, examples = super().load()
+        # MBPP's authors prompt with problems 2, 3 and 4.
+        return rows, sorted(examples, key=lambda row: row["task_id"] == "1")

@@ -1,0 +1,84 @@
+"""Any lm-eval task, group or tag, run through our engine."""
+
+import json
+from functools import cached_property
+from typing import Any
+
+from pydantic import Field
+
+from dllm_bench.bridges.lm_eval_tasks import averaged_metrics, load_tasks
+from dllm_bench.errors import ConfigError, unknown
+from dllm_bench.graders.base import Grader, Row
+from dllm_bench.graders.lm_eval import LmEvalGrader
+from dllm_bench.hashing import digest, seed_from
+from dllm_bench.tasks.base import Item, Selection, Task
+from dllm_bench.tasks.dataset import seeded_subset
+from dllm_bench.tasks.lettering import lettered
+
+# What shapes a prompt, for the run's identity: a task's YAML may be the user's, and edited.
+PROMPT_KEYS = ("description", "doc_to_text", "doc_to_choice", "doc_to_target", "gen_prefix")
+
+
+class LmEval(Task):
+    grading_options = Task.grading_options | {"metric", "filter"}
+    location_options = Task.location_options | {"include_path"}
+
+    name: str
+    data: str | None = None
+    include_path: str | None = None  # a folder of further lm-eval YAML files
+    shots: int | None = Field(None, ge=0)  # None: the task's own number
+    metric: str | None = None  # with `filter`, it chooses the score that is our accuracy
+    filter: str | None = None
+    choice_instruction: str = "Reply with the letter of the best option."
+
+    @cached_property
+    def _tasks(self) -> dict[str, Any]:
+        return load_tasks(self.name, self.data, self.include_path)
+
+    def make_grader(self) -> Grader:
+        return LmEvalGrader(lambda name: self._tasks[name], self.metric, self.filter)
+
+    def select(self, limit: int | None = None, seed: int = 0) -> Selection:
+        docs: dict[str, tuple[str, Row]] = {}
+        described = []
+        for name, task in self._tasks.items():
+            self._check_scoring(name, task)
+            prefix = f"{name}/" if len(self._tasks) > 1 else ""
+            docs |= {f"{prefix}{at}": (name, doc) for at, doc in enumerate(task.task_docs)}
+            templates = [each for key in PROMPT_KEYS if isinstance(each := task.config[key], str)]
+            examples = task.sampler.df if self._shots(task) else []
+            described.append([task.VERSION, templates, self._shots(task), examples])
+        items = [self._item(id, *docs[id], seed) for id in seeded_subset(list(docs), limit, seed)]
+        return Selection(items, digest(docs, described))
+
+    def _shots(self, task: Any) -> int:
+        shots = (task.config.num_fewshot or 0) if self.shots is None else self.shots
+        if shots and shots > len(getattr(getattr(task, "sampler", None), "df", [])):
+            raise ConfigError(f"lm-eval's {task.task_name} has fewer than {shots} examples.")
+        return shots
+
+    def _check_scoring(self, name: str, task: Any) -> None:
+        if task.OUTPUT_TYPE != "generate_until":
+            return
+        if not (metrics := averaged_metrics(task)):
+            raise ConfigError(f"lm-eval's {name} has no per-item metric; use `dllm-bench lm-eval`.")
+        if self.metric and self.metric not in metrics:
+            raise unknown("task.metric", self.metric, metrics)
+        filters = [each["name"] for each in task.config.filter_list or [{"name": "none"}]]
+        if self.filter and self.filter not in filters:
+            raise unknown("task.filter", self.filter, filters)
+
+    def _item(self, id: str, name: str, doc: Row, seed: int) -> Item:
+        task = self._tasks[name]
+        if shots := self._shots(task):
+            task.sampler.set_rnd(seed_from("shots", seed, id))
+        if task.OUTPUT_TYPE == "generate_until":
+            prompt = task.fewshot_context(doc, shots, gen_prefix=task.doc_to_prefix(doc))
+            return Item(id, prompt, {"task": name, "doc": json.loads(json.dumps(doc, default=str))})
+        question, row = lettered(task, doc)
+        examples = task.sampler.sample(shots, eval_doc=doc) if shots else []
+        solved = (lettered(task, each) for each in examples)
+        prompt = (task.resolve_field(doc, task.config.description) or "") + "".join(
+            f"{text}\nAnswer: {key['answer'][0]}\n\n" for text, key in solved
+        )
+        return Item(id, f"{prompt}{question}\n{self.choice_instruction}\nAnswer:", row)

@@ -1,0 +1,162 @@
+import socket
+from pathlib import Path
+
+import pytest
+from commandline import write_jsonl
+
+from dllm_bench import BenchError, load_task
+from dllm_bench.graders import sandbox
+
+ROW = {
+    "task_id": "own/0",
+    "prompt": 'import math\n\n\ndef root(x):\n    """The whole part of the square root."""\n',
+    "entry_point": "root",
+    "test": "def check(candidate):\n    assert candidate(10) == 3\n    assert candidate(16) == 4\n",
+}
+RIGHT = "def root(x):\n    return math.isqrt(x)\n"
+isolated = pytest.mark.skipif(bool(sandbox.isolation_fault()), reason="needs bubblewrap")
+
+
+def grade(response):
+    task = load_task("humaneval", time_limit=1, memory_limit_mb=256, allow_unsandboxed=True)
+    return task.grade(ROW, response)
+
+
+def doing(*lines):
+    """A right answer that first runs `lines`."""
+    return "".join(f"    {line}\n" for line in (*lines, "return math.isqrt(x)"))
+
+
+@pytest.fixture(params=[pytest.param("bubblewrap", marks=isolated), "bare"])
+def either_way(request, monkeypatch):
+    if request.param == "bare":
+        monkeypatch.setattr(sandbox, "isolation_fault", lambda: "bubblewrap is not installed")
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        "    return math.isqrt(x)",
+        "return math.isqrt(x)",
+        "y = math.isqrt(x)\n    return y",
+        "```python\ny = math.isqrt(x)\nreturn y\n```",
+        "The body should return this:\n```python\n    return math.isqrt(x)\n```",
+        "    return math.isqrt(x)\n\nThat's all there is to it.",
+        "    return math.isqrt(x)\n```\nDone.",
+        "    return helper(x)\n\ndef helper(x):\n    return math.isqrt(x)\n",
+        "    import cmath\n    return math.isqrt(x)\n\nprint(root(4))\ndef cut_off(",
+        "    def inner():\n        return math.isqrt(x)\n    return inner()\n",
+        RIGHT,
+        RIGHT.replace("\n", "\r\n"),
+        f"Here's the function:\n\n{RIGHT}\nIt doesn't round up.",
+        f"```py\n{RIGHT}",
+        f"```python\n{RIGHT}```\nExample:\n```python\nfrom solution2 import root\nroot(1)\n```",
+        f"```bash\npip install nothing\n```\n```Python\n{RIGHT}```\nOutput:\n```\nthree\n```",
+        f"```python\ndef root(x):\n    return 0\n```\nNo, rather:\n```python\n{RIGHT}```",
+        f"```python\n{RIGHT}```\nOr:\n```python\ndef root(x):\n    y = 1\n    return int(x **",
+        "```python\nimport math as m\n```\n```python\ndef root(x):\n    return m.isqrt(x)```",
+        "1. Write:\n   ```python\n   def root(x):\n       return math.isqrt(x)\n   ```",
+        f"from __future__ import annotations\n{RIGHT}",
+        f"{RIGHT}n = int(input())\nresult = root(n)\nprint(result)\nassert result == 99",
+        f"{RIGHT}if __name__ == '__main__':\n    raise SystemExit",
+        f"Question: how?\n\nclass of problems: roots\n\n# Solution\n{RIGHT}",
+        f"<think>def root(x): return 0</think>{RIGHT}",
+        "root = lambda x: math.isqrt(x)",
+        doing("import threading", "threading.Thread(target=int).start()"),
+        doing("open('scratch', 'w').write('fine')"),
+    ],
+)
+def test_ways_to_write_a_right_answer(response):
+    verdict = grade(response)
+    assert verdict.correct, verdict
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        "",
+        "I cannot.",
+        "    return x // 3",
+        "def other(x):\n    return math.isqrt(x)",
+        f"{RIGHT}    )(",
+    ],
+)
+def test_wrong_answers(response):
+    assert grade(response).correct is False
+
+
+def harness_processes():
+    found = []
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            found += [file] * (b"\0-s\0-B\0-c\0" in file.read_bytes())
+        except OSError:
+            continue
+    return found
+
+
+@pytest.mark.parametrize(
+    ("response", "detail"),
+    [
+        (doing("while True: pass"), "time limit"),
+        (doing("import time", "time.sleep(1000)"), "time limit"),
+        (doing("9**9**9"), "time limit"),
+        (doing("import sys", "sys.exit(0)"), "SystemExit"),
+        (f"{RIGHT}import sys\nsys.exit(0)", "SystemExit"),
+        (doing("import os", "os._exit(0)"), "before the tests ended"),
+        (doing("hoard = []", "while True: hoard.append(bytearray(10**7))"), "MemoryError"),
+        (doing("while True: print('x' * 1000)"), "output limit"),
+        (doing("import os", "os.fork()"), "Error"),
+        (doing("import subprocess", "subprocess.Popen(['sleep', '5'])"), "Error"),
+    ],
+)
+def test_a_runaway_program_fails_and_leaves_nothing_running(either_way, response, detail):
+    before = harness_processes()
+    verdict = grade(response)
+    assert (verdict.correct, detail in verdict.detail) == (False, True), verdict
+    assert set(harness_processes()) <= set(before)
+
+
+def test_a_program_inherits_no_secrets(either_way, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "secret")
+    assert grade(doing("import os", "assert 'MY_TOKEN' not in os.environ")).correct
+
+
+@isolated
+def test_a_program_reaches_no_network_and_no_files_outside_its_folder(tmp_path):
+    (tmp_path / "private").write_text("secret")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        attempts = {
+            f"import socket; socket.create_connection({server.getsockname()})": "Refused",
+            f"open('{tmp_path}/private')": "FileNotFound",
+            f"open('{tmp_path}/written', 'w')": "FileNotFound",
+            "open('../written', 'w')": "Read-only",
+        }
+        for line, cause in attempts.items():
+            assert cause in grade(doing(line)).detail
+    assert not (tmp_path / "written").exists()
+
+
+def test_without_isolation_a_run_needs_an_opt_in(bench, monkeypatch, tmp_path):
+    monkeypatch.setattr(sandbox, "isolation_fault", lambda: "bubblewrap is not installed")
+    overrides = ("task=humaneval", f"task.data={write_jsonl(tmp_path / 'd.jsonl', [ROW])}")
+    refused = bench.attempt(*overrides, "gen_length=4")
+    assert (refused.status, bench.folders) == (1, [])
+    assert "task.allow_unsandboxed=true" in refused.err
+    with pytest.raises(BenchError, match="bubblewrap is not installed"):
+        load_task("humaneval").grade(ROW, RIGHT)
+    bench.run(*overrides, "gen_length=4", "task.allow_unsandboxed=true")
+    assert bench.call("regrade", bench.root).status == 1
+
+
+def test_a_sandbox_that_does_not_start_is_an_error_and_no_wrong_answer(monkeypatch, tmp_path):
+    (tmp_path / "broken.py").write_text("raise SystemExit('no interpreter')")
+    monkeypatch.setattr(sandbox, "HARNESS", tmp_path / "broken.py")
+    with pytest.raises(BenchError, match="did not start: no interpreter"):
+        grade(RIGHT)
+
+
+def test_mbpp_set_up_code_may_use_the_answers_classes():
+    row = {"test_setup_code": "box = Box()", "test_list": ["assert size(box) == 2"]}
+    response = "class Box:\n    side = 2\ndef size(box):\n    return box.side\n[DONE]\nTask: more"
+    assert load_task("mbpp", allow_unsandboxed=True).grade(row, response).correct
