@@ -5,7 +5,7 @@ TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: setup demo test lint tiny-masked
+.PHONY: setup demo test lint tiny-models
 
 setup: $(INSTALLED)
 
@@ -27,5 +27,6 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-tiny-masked: setup
+tiny-models: setup
 	$(BIN)/python scripts/train_tiny.py tiny_masked
+	$(BIN)/python scripts/train_tiny.py tiny_gemma

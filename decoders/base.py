@@ -6,18 +6,31 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from dllm_bench.engine.canvas import Canvas, Request
-from dllm_bench.engine.prediction import Prediction
+from dllm_bench.engine.masked.canvas import Canvas, Request
+from dllm_bench.engine.masked.prediction import Prediction
 from dllm_bench.options import Options
 
 Decoding = Generator[Request, Prediction, None]
 
 
-class Decoder(Options):
-    """Subclasses add options as annotated attributes, and keep an item's state in `decode`."""
+class BaseDecoder(Options):
+    model_kinds: ClassVar[tuple[str, ...]] = ()
+    version: ClassVar[int] = 1  # raise it when a change alters answers or counts
+
+    @classmethod
+    def options_for(cls, kind: str | None) -> set[str]:
+        """The options that mean something on this kind of model; all, if the kind is unknown."""
+        return set(cls.model_fields)
+
+    def max_idle_passes(self, gen_length: int) -> int:
+        """How many passes in a row may commit nothing before the engine gives up."""
+        return gen_length
+
+
+class Decoder(BaseDecoder):
+    """For masked models. Options are annotated attributes; an item's state lives in `decode`."""
 
     model_kinds: ClassVar[tuple[str, ...]] = ("masked",)
-    version: ClassVar[int] = 1  # raise it when a change alters answers or counts
 
     # The engine applies these, so that they work with every decoder.
     temperature: float = Field(0.0, ge=0)
@@ -35,7 +48,3 @@ class Decoder(Options):
 
     def check_length(self, gen_length: int) -> None:
         """Raise a ConfigError if the options cannot fill a canvas of this length."""
-
-    def max_idle_passes(self, gen_length: int) -> int:
-        """How many passes in a row may commit nothing before the engine gives up."""
-        return gen_length

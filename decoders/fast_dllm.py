@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from dllm_bench.decoders.base import Decoder, Decoding
-from dllm_bench.engine.canvas import Canvas, Request
-from dllm_bench.engine.prediction import Prediction
+from dllm_bench.engine.masked.canvas import Canvas, Request
+from dllm_bench.engine.masked.prediction import Prediction
 
 
 class FastDllm(Decoder):

@@ -1,12 +1,16 @@
-"""The models' own sampler: a fixed number of full passes a block, committing the best each time."""
+"""Each model's own sampler.
 
-from typing import Literal, Self
+On a masked model: a fixed number of full passes a block, committing the best each time.
+On a uniform-state model: the native sampler, which has its own file.
+"""
+
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from dllm_bench.decoders.base import Decoder, Decoding
-from dllm_bench.engine.canvas import Canvas
-from dllm_bench.engine.prediction import Rank
+from dllm_bench.decoders.native import Native
+from dllm_bench.engine.masked.canvas import Canvas
 from dllm_bench.errors import ConfigError
 
 LAST_TIME = 0.001
@@ -29,11 +33,13 @@ def timestep_counts(size: int, steps: int) -> list[int]:
     return [*counts, size]
 
 
-class Vanilla(Decoder):
+class Vanilla(Decoder, Native):
+    model_kinds: ClassVar[tuple[str, ...]] = ("masked", "uniform")
+
     block_length: int | None = Field(32, ge=1)
     steps: int | None = Field(None, ge=1)
     tokens_per_step: int = Field(1, ge=1)
-    rank: Rank = "confidence"
+    rank: Literal["confidence", "entropy", "margin"] = "confidence"
     schedule: Literal["even", "timestep"] = "even"
 
     def decode(self, canvas: Canvas) -> Decoding:
@@ -61,4 +67,9 @@ class Vanilla(Decoder):
             )
 
     def max_idle_passes(self, gen_length: int) -> int:
-        return self.steps or gen_length
+        return self.max_denoising_steps or self.steps or gen_length
+
+    @classmethod
+    def options_for(cls, kind: str | None) -> set[str]:
+        every, native = set(cls.model_fields), set(Native.model_fields)
+        return {"masked": every - native, "uniform": native}.get(str(kind), every)

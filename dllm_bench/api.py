@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from dllm_bench.config.building import build
 from dllm_bench.config.groups import group_config, model_config
 from dllm_bench.config.resolve import Point, check_keys
-from dllm_bench.decoders.base import Decoder
+from dllm_bench.decoders.base import BaseDecoder
 from dllm_bench.engine.results import Generation, Job
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.errors import ConfigError, DecodeError
@@ -19,7 +19,8 @@ from dllm_bench.tasks.base import Task
 if TYPE_CHECKING:
     import torch
 
-    from dllm_bench.models.masked import MaskedModel, ModelCard
+    from dllm_bench.models.card import ModelCard
+    from dllm_bench.models.model import Model
 
 
 def load_model(
@@ -27,7 +28,7 @@ def load_model(
     device: "str | torch.device | None" = "auto",
     dtype: "str | torch.dtype | None" = "auto",
     **options: Any,
-) -> "MaskedModel":
+) -> "Model":
     """Load a name in conf/model, a folder or a hub id. `options` are the `model.*` keys."""
     from dllm_bench.models.loading import ModelLoader
 
@@ -36,9 +37,9 @@ def load_model(
     return ModelLoader(build("model", config, ModelSpec, options)).load()
 
 
-def load_decoder(name: str, /, **options: Any) -> Decoder:
+def load_decoder(name: str, /, **options: Any) -> BaseDecoder:
     """Build a decoder of conf/decoder. `options` are the `decoder.*` keys."""
-    return build("decoder", group_config("decoder", name), Decoder, options)
+    return build("decoder", group_config("decoder", name), BaseDecoder, options)
 
 
 def load_task(name: str, /, protocol: str = "eb_decode", **options: Any) -> Task:
@@ -56,8 +57,8 @@ def load_task(name: str, /, protocol: str = "eb_decode", **options: Any) -> Task
 
 
 def generate(
-    model: "MaskedModel",
-    decoder: Decoder,
+    model: "Model",
+    decoder: BaseDecoder,
     prompts: Sequence[str | Sequence[int]],
     gen_length: int = 256,
     stop_at_eos: bool = False,
@@ -71,7 +72,7 @@ def generate(
     Repeats of a prompt get streams of their own.
     """
     from dllm_bench.engine.loop import Engine
-    from dllm_bench.models.masked import as_token_ids
+    from dllm_bench.models.model import as_token_ids
 
     if isinstance(prompts, str):
         raise ConfigError("`prompts` is a list of prompts: write [prompt].")

@@ -1,6 +1,7 @@
 """The `dllm-bench` command line."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -72,6 +73,8 @@ def dispatch(arguments: list[str]) -> int:
 def main(arguments: list[str] | None = None) -> int:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a table must print in any locale
     logger, handler = logging.getLogger("dllm_bench"), logging.StreamHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

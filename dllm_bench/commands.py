@@ -6,13 +6,11 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from dllm_bench.config.building import META_KEYS, target_class
 from dllm_bench.config.groups import group_config, names_in
 from dllm_bench.config.overrides import sweep_points
+from dllm_bench.config.pairs import decoder_class, models_of
 from dllm_bench.config.resolve import resolve_runs
-from dllm_bench.decoders.base import Decoder
 from dllm_bench.errors import BenchError
-from dllm_bench.models.spec import ModelSpec
 from dllm_bench.runs.folder import MANIFEST, RunFolder
 
 logger = logging.getLogger(__name__)
@@ -92,20 +90,15 @@ def lm_eval(arguments: list[str]) -> int:
 
 def list_choices() -> int:
     models = {name: group_config("model", name) for name in names_in("model")}
-    kinds = {
-        name: each.get("kind", ModelSpec.model_fields["kind"].default)
-        for name, each in models.items()
-    }
-    rows = [(name, kinds[name], config["source"]) for name, config in models.items()]
+    rows = [(name, config.get("kind"), config["source"]) for name, config in models.items()]
     print(tabulate(rows, headers=["model", "kind", "source"]), end="\n\n")
-    rows = []
-    for name in names_in("decoder"):
-        config = group_config("decoder", name)
-        served = target_class(config, Decoder).model_kinds
-        pairs = ", ".join(model for model, kind in kinds.items() if kind in served)
-        rows.append((name, ", ".join(key for key in config if key not in META_KEYS), pairs))
-    print(tabulate(rows, headers=["decoder", "options", "models"], maxcolwidths=[None, 40, 40]))
-    print(f"Every decoder also has: {', '.join(Decoder.model_fields)}\n")
+    rows = [
+        (name, ", ".join(sorted(decoder.options_for(kind))), ", ".join(models_of((kind,))))
+        for name, decoder in ((name, decoder_class(name)) for name in names_in("decoder"))
+        for kind in decoder.model_kinds
+    ]
+    widths = [None, 50, 36]
+    print(tabulate(rows, headers=["decoder", "options", "models"], maxcolwidths=widths), end="\n\n")
     for group in ("task", "suite", "protocol", "judge"):
         print(f"{group}: {', '.join(names_in(group))}")
     return 0

@@ -10,6 +10,7 @@ SYMBOLS = {
     "∈": "\\in ", "²": "^2", "³": "^3", "½": "\\frac{1}{2}", "¼": "\\frac{1}{4}",
     "¾": "\\frac{3}{4}", "⅓": "\\frac{1}{3}", "⅔": "\\frac{2}{3}", "√": "sqrt",
 }  # fmt: skip
+FROM_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 DECORATION = [
     (r"^[\s*`]+|[\s*`]+$|\\[()\[\]]", ""),
     (r"\\?[$€£¥%°]|\^\{? ?\\circ ?\}?|\\degree\b", ""),
@@ -56,6 +57,7 @@ MIXED_NUMBER = re.compile(r"(?<![\d^_.{])(\d+)(?: ?\\frac\{(\d+)\}\{(\d+)\}| (\d
 
 def undecorated(text: str) -> str:
     """Without fonts, spacing, currency, degree and percent signs, or thousands separators."""
+    text = text.translate(FROM_FULL_WIDTH)
     for symbol, spelling in SYMBOLS.items():
         text = text.replace(symbol, spelling)
     for pattern, replacement in DECORATION:

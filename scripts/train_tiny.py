@@ -8,9 +8,9 @@ import torch
 from dllm_bench.config.resolve import resolve_runs
 from dllm_bench.models.checkpoint import BUILTIN_FOLDER
 from dllm_bench.tasks.generated import GeneratedTask
-from dllm_bench.training import tiny_masked
+from dllm_bench.training import tiny_gemma, tiny_masked
 
-STEPS = {"tiny_masked": 6000}
+STEPS = {"tiny_masked": 6000, "tiny_gemma": 4500}
 MASKED_EXAMPLES_PER_STEP = {"running_totals": 9, "sudoku": 11, "countdown": 22}
 
 
@@ -32,6 +32,9 @@ def main() -> None:
     torch.set_num_threads(arguments.threads)
     model = arguments.model
     where = (arguments.output or BUILTIN_FOLDER / model, arguments.steps or STEPS[model])
+    if model == "tiny_gemma":
+        tiny_gemma.train(task_and_length(model, "running_totals")[0], *where, arguments.seed)
+        return
     sources = [
         tiny_masked.Source(*task_and_length(model, task), count)
         for task, count in MASKED_EXAMPLES_PER_STEP.items()

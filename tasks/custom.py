@@ -25,6 +25,7 @@ LOCAL_NUMBER = re.compile(
     )(?:\s?[€%])? | \(\$?\d+(?:\.\d+)?\) | [\d,.]+-  # an accountant's minus""",
     re.VERBOSE,
 )
+NOT_A_VALUE = re.compile(r"(?i:nan|n/?a|null|none|-+|\?+)|(?:[A-Za-z]{3,}:? )+[-$]?[\d.,]+")
 SPREADSHEET_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|#+)")
 
 
@@ -85,6 +86,10 @@ class Custom(SandboxedTask):
             raise ValueError(
                 f"its answer {answer!r} can be read in two ways. Write a number as -1234.5, "
                 "and a list with spaces, as 2, 5"
+            )
+        if self.grader == "maths" and NOT_A_VALUE.fullmatch(answer):
+            raise ValueError(
+                f"its answer {answer[:40]!r} is not a value; for text, use task.grader=exact"
             )
         if self.grader == "choice":
             if not (letter := re.fullmatch(r"\(?([A-Za-z])[.)]?", answer)):

@@ -89,7 +89,7 @@ def encoding_of(raw: bytes) -> str:
     for mark, encoding in BYTE_ORDER_MARKS.items():
         if raw.startswith(mark):
             return encoding
-    if b"\0" in raw[:200]:
+    if raw[:200].count(0) > len(raw[:200]) / 5:
         return "utf-16-be" if raw[:200:2].count(0) > raw[1:200:2].count(0) else "utf-16-le"
     # Any valid multi-byte character means UTF-8; a bad byte beside it is then damage.
     return "utf-8" if raw.isascii() or not raw.decode(errors="ignore").isascii() else "cp1252"

@@ -21,8 +21,9 @@ def test_the_public_surface():
 
 @pytest.mark.parametrize("group", ["model", "decoder", "task", "protocol", "judge"])
 def test_every_shipped_config_resolves(group):
-    needed = {"task": ["task.name=any"], "judge": ["task=writingprompts"]}.get(group, [])
-    assert len(resolve_runs([f"{group}=glob(*)", *needed], True)) == len(names_in(group))
+    needed = {"task": "task.name=any", "judge": "task=writingprompts", "decoder": "model=x/y"}
+    overrides = [f"{group}=glob(*)", needed.get(group, "seed=0")]
+    assert len(resolve_runs(overrides, True)) == len(names_in(group))
 
 
 @pytest.mark.parametrize("protocol", names_in("protocol"))

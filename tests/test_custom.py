@@ -50,7 +50,9 @@ def items_of(path, content, **options):
     ],
 )
 def test_every_way_of_saving_gives_the_same_items(tmp_path, name, content):
-    assert items_of(tmp_path / name, content) == [tuple(row.values()) for row in ROWS]
+    assert items_of(tmp_path / name, content, grader="exact") == [
+        tuple(row.values()) for row in ROWS
+    ]
 
 
 @pytest.mark.parametrize(
@@ -62,7 +64,9 @@ def test_every_way_of_saving_gives_the_same_items(tmp_path, name, content):
         ("a.csv", CSV + "8,No answer,\n", "line 5: no value for answer"),
         ("a.csv", CSV + "8,One, two,3\n", "line 5: 4 cells under 3 columns"),
         ("a.csv", CSV + '8,"Open,3\n9,b,4\n', "line 5: a quote is out of place"),
-        ("a.csv", CSV + "7,Again,1\n", "'7' is used twice"),
+        ("a.csv", CSV, "line 3: its answer 'NA' is not a value"),
+        ("a.csv", "question,answer\na,about 7\n", "line 2: .*not a value"),
+        ("a.csv", CSV.replace("NA", "1") + "7,Again,1\n", "'7' is used twice"),
         ("a.csv", "question,answer,Answer\na,1,2\n", "two columns are named answer"),
         (
             "a.csv",
@@ -106,6 +110,7 @@ def test_a_sudoku_that_lost_its_leading_zeros_is_named(tmp_path):
     ("grader", "answer", "right", "wrong"),
     [
         ("maths", "0042", "It is 42.", "It is 4."),
+        ("maths", "４２", "42", "4"),
         ("maths", 0.5, r"\boxed{\frac12}", "5"),
         ("exact", "0042", " 0042. ", "42"),
         ("exact", "New York", "<answer>new  york</answer>", "New York City"),
@@ -128,7 +133,7 @@ def test_graders(grader, answer, right, wrong):
 
 def test_another_grader_reuses_the_answers(bench, monkeypatch, tiny, tmp_path):
     loads = use_in_runs(monkeypatch, scripted(tiny, answering(tiny, lambda prompt: "42", 4)))
-    (tmp_path / "a.csv").write_text(CSV)
+    (tmp_path / "a.csv").write_text(CSV.replace("NA", "1"))
     for grader, accuracy in (("maths", 50), ("exact", 0)):
         bench.run(
             "task=custom", f"task.data={tmp_path}/a.csv", "gen_length=4", f"task.grader={grader}"

@@ -171,7 +171,6 @@ def test_idle_timesteps_are_not_taken_for_a_stall(tiny):
 
 
 COMMON = {
-    "block_length": st.none() | st.integers(1, 12),
     "temperature": st.sampled_from([0, 0.01, 3]),
     "top_p": st.sampled_from([None, 0.1, 1]),
     "top_k": st.sampled_from([None, 1, 10_000]),
@@ -179,16 +178,26 @@ COMMON = {
 }
 OWN = {
     "vanilla": {
+        "block_length": st.none() | st.integers(1, 12),
         "tokens_per_step": st.integers(1, 9),
         "rank": st.sampled_from(["confidence", "entropy", "margin"]),
         "schedule": st.sampled_from(["even", "timestep"]),
     },
     "fast_dllm": {
+        "block_length": st.none() | st.integers(1, 12),
         "threshold": st.floats(0, 1),
         "factor": st.none() | st.floats(0.01, 5),
         "cache": st.sampled_from(CACHES),
         "refresh_commits": st.sampled_from(["threshold", "first"]),
         "budget": st.none() | st.integers(1, 4),
+    },
+    "lsp": {
+        "when_unreachable": st.sampled_from(["shorter", "lower_bound"]),
+        "snap": st.booleans(),
+        "min_length": st.integers(1, 3),
+        "fixed_length": st.none() | st.integers(1, 8),
+        "scattered": st.booleans(),
+        "cache": st.sampled_from(["none", "prefix"]),
     },
 }
 

@@ -11,9 +11,9 @@ from scripted import ScriptedNetwork, scripted, with_confidences
 
 from dllm_bench import BenchError, Decoder, generate, load_decoder, load_model
 from dllm_bench.engine.loop import Engine
+from dllm_bench.engine.masked.statistics import Distribution, Statistics
 from dllm_bench.engine.results import Job
 from dllm_bench.engine.settings import EngineSettings
-from dllm_bench.engine.statistics import Distribution, Statistics
 
 PROMPTS = [list(range(10, 10 + length)) for length in (3, 17, 17, 40, 1)]
 WORD = 50
@@ -22,6 +22,7 @@ DECODERS = [
     ("vanilla", {"temperature": 1.0, "top_p": 0.9, "rank": "entropy"}),
     *(("fast_dllm", {"cache": cache, "threshold": 0.5}) for cache in ("none", "prefix", "dual")),
     ("fast_dllm", {"cache": "dual", "temperature": 0.7, "top_k": 5}),
+    ("lsp", {"snap": False}),
 ]
 
 
@@ -31,7 +32,7 @@ def answers(results):
 
 @pytest.mark.parametrize(("name", "options"), DECODERS)
 def test_neighbours_and_traces_change_nothing(random_model, name, options):
-    decoder = load_decoder(name, block_length=6, **options)
+    decoder = load_decoder(name, **options, **({} if name == "lsp" else {"block_length": 6}))
     alone = [generate(random_model, decoder, [each], 16)[0] for each in PROMPTS[:2] + PROMPTS[3:]]
     for extra in ({"batch_size": 3}, {"batch_size": 8, "trace": True}):
         batched = generate(random_model, decoder, PROMPTS, 16, **extra)
@@ -225,7 +226,7 @@ def reads_too_late(canvas):
     ("steps", "message"),
     [
         (idle, "no progress"),
-        (quits, "3 positions still masked"),
+        (quits, "3 positions still open"),
         (commits_twice, "twice"),
         (skips_the_refresh, "before any pass with refresh"),
         (yields_nonsense, "must yield"),

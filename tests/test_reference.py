@@ -1,6 +1,7 @@
 """Against the authors' own code, and the real checkpoints' configs."""
 
 import json
+import shutil
 from itertools import groupby
 
 import pytest
@@ -9,7 +10,10 @@ from commandline import read_jsonl
 from safetensors.torch import load_file
 
 from dllm_bench import generate, load_decoder, load_model
+from dllm_bench.models.checkpoint import Checkpoint
 from dllm_bench.models.formats import checkpoint_tensors, read_layout
+from dllm_bench.models.readers import LladaOrDreamReader
+from dllm_bench.models.spec import ModelSpec
 from dllm_bench.models.weights import empty_network
 
 
@@ -71,3 +75,44 @@ def test_real_configs_consume_their_index(shared, name, mask_id):
     assert sum(each.nbytes for each in views.values()) == index["metadata"]["total_size"]
     assert sum(each.nbytes for each in network.parameters()) == index["metadata"]["total_size"]
     assert layout.mask_id == mask_id
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "size", "end_ids", "ending"),
+    [
+        (
+            "LLaDA-8B-Instruct",
+            "llada/tokenizer.json",
+            126080,
+            (126081, 126348),
+            "hi<|eot_id|><|start",
+        ),
+        (
+            "Dream-v0-Instruct-7B",
+            "dream/vocab.json",
+            151643,
+            (151643, 151645),
+            "hi<|im_end|>\n<|im",
+        ),
+    ],
+)
+def test_real_tokenizer_configs(shared, tmp_path, name, file, size, end_ids, ending):
+    """The real configs, over a small vocabulary that is padded to the real size."""
+    small = shared / "reference" / file
+    for each in [*(shared / "checkpoint-configs" / name).iterdir(), *small.parent.glob("merges.*")]:
+        shutil.copyfile(each, tmp_path / each.name)
+    content = json.loads(small.read_text())
+    vocabulary = content
+    if small.name == "tokenizer.json":
+        vocabulary, content["added_tokens"] = content["model"]["vocab"], []
+    for token in [each for each in vocabulary if each.startswith("<|")]:
+        del vocabulary[token]
+    vocabulary |= {f"filler{at}": at for at in range(len(vocabulary), size)}
+    (tmp_path / small.name).write_text(json.dumps(content))
+
+    card = LladaOrDreamReader(Checkpoint(tmp_path), ModelSpec(source=name)).card
+    ids = card.codec.encode("hi")
+    assert card.end_ids == end_ids
+    assert ending in card.codec.tokenizer.decode(ids)
+    assert ids.count(card.codec.tokenizer.bos_token_id) == ("LLaDA" in name)
+    assert card.codec.decode(ids).endswith("assistant\n\n" if "LLaDA" in name else "assistant\n")

@@ -1,4 +1,4 @@
-"""The embedded model shows a true trade-off on items that it never saw."""
+"""The embedded models show true trade-offs on items that they never saw."""
 
 from random import Random
 
@@ -6,13 +6,23 @@ import pytest
 from checkpoints import TINY
 
 from dllm_bench import load_model, load_task
+from dllm_bench.training import tiny_gemma
 from dllm_bench.training.tiny_masked import Source, train
 
 TASKS = ["running_totals", "sudoku", "countdown"]
 
 
-def test_it_is_small():
-    assert sum(file.stat().st_size for file in TINY.iterdir()) <= 5_000_000
+@pytest.mark.parametrize("name", ["tiny_masked", "tiny_gemma"])
+def test_it_is_small(name):
+    assert sum(file.stat().st_size for file in TINY.with_name(name).iterdir()) <= 5_000_000
+
+
+def test_tiny_gemma_is_accurate_and_does_not_saturate(bench):
+    bench.run("model=tiny_gemma", "limit=50", "batch_size=25")
+    row = bench.row()
+    assert row["accuracy"] >= 90
+    assert row["passes_per_block"] >= 4
+    assert min(len(sample["blocks"]) for sample in bench.log()) >= 4
 
 
 @pytest.mark.parametrize("task", ["sudoku", "running_totals"])
@@ -43,3 +53,8 @@ def test_training_writes_a_checkpoint_that_loads(tmp_path, capsys):
     assert "step 2/2" in capsys.readouterr().out
     model = load_model(tmp_path, device="cpu")
     assert model.logits(model.encode("Sudoku:")).isfinite().all()
+
+
+def test_gemma_training_writes_a_checkpoint_that_loads(tmp_path):
+    tiny_gemma.train(load_task("running_totals", protocol="tiny", min_steps=8), tmp_path, 1, seed=0)
+    assert load_model(tmp_path, device="cpu").card.sampler["canvas_length"] == 16

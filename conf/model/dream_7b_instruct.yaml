@@ -1,4 +1,5 @@
 source: Dream-org/Dream-v0-Instruct-7B
+kind: masked
 presets:
   # The sampler of Dream's authors.
   - when: {decoder: vanilla}

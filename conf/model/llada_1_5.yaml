@@ -1,1 +1,2 @@
 source: GSAI-ML/LLaDA-1.5
+kind: masked

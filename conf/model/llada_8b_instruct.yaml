@@ -1,1 +1,2 @@
 source: GSAI-ML/LLaDA-8B-Instruct
+kind: masked

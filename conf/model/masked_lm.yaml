@@ -1,2 +1,3 @@
 # Any Hugging Face masked LM: choose another with model.source=
 source: answerdotai/ModernBERT-base
+kind: masked

@@ -1,2 +1,3 @@
 source: builtin:tiny_masked
+kind: masked
 protocol: tiny

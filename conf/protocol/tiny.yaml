@@ -5,6 +5,8 @@ presets:
     set:
       gen_length: 64
       task.prompt: "Start at {{ start }}.\n{{ steps }}"
+  - when: {task: running_totals, model: tiny_gemma}
+    set: {task.min_steps: 8}  # so that every answer takes four canvases
   - when: {task: sudoku}
     set:
       gen_length: 32

@@ -16,4 +16,4 @@ prompt: |-
 suffix: "\n"
 stop: ["[DONE]", "```\n\nTask:"]
 presets:
-  - set: {gen_length: 512}
+  - set: {gen_length: 512, decoder.gate: 0.8}

@@ -11,7 +11,8 @@ from dllm_bench.api import prompt_jobs
 from dllm_bench.bridges.lm_eval_tasks import cut_at
 from dllm_bench.config.resolve import resolve_runs
 from dllm_bench.config.spec import RunSpec
-from dllm_bench.engine.loop import Engine, check_pair
+from dllm_bench.engine.loop import Engine
+from dllm_bench.engine.pairing import check_pair
 from dllm_bench.errors import ConfigError, DecodeError
 from dllm_bench.models.loading import ModelLoader
 from dllm_bench.runs.progress import Progress

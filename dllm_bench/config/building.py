@@ -11,7 +11,7 @@ from dllm_bench.options import Options
 
 Built = TypeVar("Built", bound=Options)
 # Keys of a group's file that are about the config, and not options of the object.
-META_KEYS = ("_target_", "presets", "protocol")
+META_KEYS = ("_target_", "presets", "protocol", "decoder")
 
 
 def target_class(config: dict[str, Any], base: type[Built]) -> type[Built]:

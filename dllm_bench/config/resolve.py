@@ -1,6 +1,7 @@
 """From overrides to runs. The command line beats the protocol, that the task, that the model."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,20 @@ from dllm_bench.config.groups import (
     root_settings,
 )
 from dllm_bench.config.overrides import sweep_points
+from dllm_bench.config.pairs import wrong_pair
 from dllm_bench.config.presets import preset_values
 from dllm_bench.config.spec import RunSettings, RunSpec
-from dllm_bench.decoders.base import Decoder
+from dllm_bench.decoders.base import BaseDecoder, Decoder
 from dllm_bench.errors import ConfigError, unknown
 from dllm_bench.graders.judge_settings import JudgeSettings
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.options import Options
 from dllm_bench.tasks.base import Task
 
+logger = logging.getLogger(__name__)
 BASES: dict[str, type[Options]] = {
     "model": ModelSpec,
-    "decoder": Decoder,
+    "decoder": BaseDecoder,
     "task": Task,
     "judge": JudgeSettings,
 }
@@ -38,13 +41,20 @@ class Point:
         self.given = {key: value for key, value in overrides.items() if key not in GROUPS}
         chosen = {group: str(overrides[group]) for group in GROUPS if group in overrides}
         model = model_config((default_choices() | chosen)["model"])
-        own_protocol = {"protocol": model["protocol"]} if "protocol" in model else {}
-        self.names = default_choices() | own_protocol | chosen
+        own_choices = {group: model[group] for group in ("protocol", "decoder") if group in model}
+        self.names = default_choices() | own_choices | chosen
         self.configs = {"model": model} | {
             group: group_config(group, self.names[group]) for group in GROUPS if group != "model"
         }
         layers = [self.configs[group] for group in ("model", "task", "protocol")]
         self.presets = preset_values(layers, self.names)
+        self._kind = self.given.get("model.kind", model.get("kind"))
+        self._decoder_class = target_class(self.configs["decoder"], BaseDecoder)
+
+    def pair_fault(self) -> ConfigError | None:
+        if self._kind is None or self._kind in (needed := self._decoder_class.model_kinds):
+            return None
+        return wrong_pair(self.names["decoder"], needed, self.names["model"], self._kind)
 
     def keys(self) -> set[str]:
         """Every key that means something at this point."""
@@ -53,15 +63,20 @@ class Point:
             for group, base in BASES.items()
             for option in target_class(self.configs[group], base).model_fields
         }
-        return keys - {"task.judge"}  # that one is built from the judge group
+        unused = self._decoder_class.model_fields.keys() - self._decoder_class.options_for(
+            self._kind
+        )
+        # task.judge is built from the judge group.
+        return keys - {"task.judge", *(f"decoder.{option}" for option in unused)}
 
     def resolve(self) -> RunSpec:
         values = root_settings() | self.presets | self.given
         settings = RunSettings.checked({key: values[key] for key in RunSettings.model_fields})
         if settings.baseline not in names_in("decoder"):
             raise unknown("baseline", settings.baseline, names_in("decoder"))
-        model, decoder = self.build("model", ModelSpec), self.build("decoder", Decoder)
-        decoder.check_length(settings.gen_length)
+        model, decoder = self.build("model", ModelSpec), self.build("decoder", BaseDecoder)
+        if isinstance(decoder, Decoder):
+            decoder.check_length(settings.gen_length)
         task = self.task(settings.data_root)
         changed = self._changed("model", model) | self._changed("decoder", decoder)
         names = {group: name for group, name in self.names.items() if group != "judge"}
@@ -109,9 +124,21 @@ def check_keys(points: list[Point]) -> None:
         )
 
 
+def working_pairs(points: list[Point]) -> list[Point]:
+    """A sweep skips a decoder that cannot run on a model; with nothing left, that is an error."""
+    faults = {point: fault for point in points if (fault := point.pair_fault())}
+    if len(faults) == len(points):
+        raise faults[points[0]]
+    if skipped := sorted({"{model} with {decoder}".format_map(each.names) for each in faults}):
+        logger.warning(
+            "Skipped, as the decoder needs another kind of model: %s.", ", ".join(skipped)
+        )
+    return [point for point in points if point not in faults]
+
+
 def resolve_runs(overrides: list[str], multirun: bool = False) -> list[RunSpec]:
     """The distinct runs that the overrides ask for, with those of one model side by side."""
-    points = [Point(each) for each in sweep_points(overrides, multirun)]
+    points = working_pairs([Point(each) for each in sweep_points(overrides, multirun)])
     check_keys(points)
     by_model: dict[ModelSpec, dict[str, RunSpec]] = {}
     for point in points:

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from dllm_bench.config.building import to_config
-from dllm_bench.decoders.base import Decoder
+from dllm_bench.decoders.base import BaseDecoder
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.tasks.base import Task
@@ -24,7 +24,7 @@ class RunSettings(EngineSettings):
 class RunSpec:
     names: dict[str, str]  # the choice in each config group
     model: ModelSpec
-    decoder: Decoder
+    decoder: BaseDecoder
     task: Task
     settings: RunSettings
     changed: dict[str, Any]  # the dotted keys that the command line moved off the protocol

@@ -6,25 +6,17 @@ from contextlib import suppress
 from itertools import chain
 from time import perf_counter
 
-from dllm_bench.decoders.base import Decoder
-from dllm_bench.engine.passes import PassRunner
+from dllm_bench.decoders.base import BaseDecoder
+from dllm_bench.engine.pairing import passes_for
 from dllm_bench.engine.results import Generation, Job
 from dllm_bench.engine.sequence import Sequence
 from dllm_bench.engine.settings import EngineSettings
-from dllm_bench.errors import ConfigError, DecodeError, first_line
+from dllm_bench.errors import DecodeError, first_line
 from dllm_bench.models.hardware import is_out_of_memory, synchronise
-from dllm_bench.models.masked import MaskedModel, ModelCard
+from dllm_bench.models.model import Model
 
 WARM_UP_PASSES = 3
 Outcome = tuple[Job, Generation | DecodeError]
-
-
-def check_pair(card: ModelCard, decoder: Decoder, gen_length: int) -> None:
-    decoder.check_length(gen_length)
-    if decoder.needs_cache and not card.has_cache:
-        raise ConfigError(
-            "A Hugging Face masked LM has no key-value cache: use decoder.cache=none."
-        )
 
 
 def model_failure(error: Exception) -> DecodeError:
@@ -34,11 +26,10 @@ def model_failure(error: Exception) -> DecodeError:
 
 class Engine:
     def __init__(
-        self, model: MaskedModel, decoder: Decoder, settings: EngineSettings, trace: bool = False
+        self, model: Model, decoder: BaseDecoder, settings: EngineSettings, trace: bool = False
     ) -> None:
-        check_pair(model.card, decoder, settings.gen_length)
-        self._model, self._decoder, self._settings, self._trace = model, decoder, settings, trace
-        self._passes = PassRunner(model, decoder)
+        self._model, self._settings, self._trace = model, settings, trace
+        self._passes = passes_for(model, decoder, settings.gen_length)
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
         """Yield each job as it ends, with its generation or its error."""
@@ -63,10 +54,8 @@ class Engine:
             except Exception as error:
                 if len(active) == 1:
                     # The fault was this item's, so the others get the whole batch back.
-                    failures, capacity = (
-                        {active[0]: model_failure(error)},
-                        self._settings.batch_size,
-                    )
+                    failures = {active[0]: model_failure(error)}
+                    capacity = self._settings.batch_size
                 else:
                     # Starting over frees their caches, and gives the same answers.
                     waiting.extendleft(each.job for each in reversed(active))
@@ -90,9 +79,9 @@ class Engine:
                     break
 
     def _start(self, job: Job) -> Sequence:
-        synchronise(self._model.device)
+        synchronise(self._model.devices)
         started = perf_counter()
-        sequence = Sequence(job, self._model, self._decoder, self._settings, self._trace)
+        sequence = self._passes.start(job, self._settings, self._trace)
         sequence.advance(None)
         sequence.seconds += perf_counter() - started
         return sequence

@@ -1,7 +1,7 @@
 """What the engine is given for an item, and what it gives back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,3 +39,7 @@ class Generation:
     decode_seconds: float  # the passes with the decoder's decisions
     model_seconds: float  # the passes alone
     trace: Trace | None = None
+    # On a uniform-state model only.
+    encoder_passes: dict[str, int] = field(default_factory=dict)  # prefill, and cache appends
+    passes_by_width: dict[str, int] = field(default_factory=dict)  # by the number of live blocks
+    blocks: list[dict[str, int]] = field(default_factory=list)

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from dllm_bench.metrics.promotion import fit_alpha
 from dllm_bench.metrics.totals import RunData, rate, ratio, total
 from dllm_bench.runs.folder import RunFolder
+from dllm_bench.runs.jsonl import Line
 
 
 def decoder_changes(run: RunFolder) -> dict[str, Any]:
@@ -47,13 +49,37 @@ def compare(run: RunData, baseline: RunData) -> dict[str, Any]:
 
     tpf_ratio = relative("answer_tokens", "passes")
     alpha = None if tpf_ratio is None else tpf_ratio - 1
-    columns = {"paired_n": len(shared), "alpha": alpha}
+    fitted = fitted_alpha(ours, theirs) if promotes_onto(run, baseline) else None
+    columns = {"paired_n": len(shared), "alpha": alpha, "alpha_fit": fitted}
     if not (run.is_timed and baseline.is_timed and len(run.devices | baseline.devices) == 1):
         return columns
     r = relative("decode_seconds", "passes")
+
+    def margin(gain: float | None) -> float | None:
+        return None if gain is None or r is None else gain - (r - 1)
+
     return columns | {
         "speedup": relative("answer_tokens", "seconds"),
+        "decode_speedup": relative("answer_tokens", "decode_seconds"),
         "latency_ratio": ratio(total(theirs, "seconds"), total(ours, "seconds")),
         "r": r,
-        "break_even_margin": None if alpha is None or r is None else alpha - (r - 1),
+        "break_even_margin": margin(alpha),
+        "break_even_margin_fit": margin(fitted),
+        "predicted_speedup": None if fitted is None else ratio(1 + fitted, r),
     }
+
+
+def promotes_onto(run: RunData, baseline: RunData) -> bool:
+    """Whether the run overlaps blocks that the baseline decodes one by one."""
+    ours, theirs = (each.manifest["identity"]["decoder_options"] for each in (run, baseline))
+    return "promote" in ours and "promote" not in theirs
+
+
+def fitted_alpha(ours: list[Line], theirs: list[Line]) -> float | None:
+    def sizes(samples: list[Line]) -> set[float]:
+        return {each["committed_tokens"] / len(each["blocks"]) for each in samples}
+
+    if not ours or sizes(ours) != sizes(theirs):
+        return None
+    native_passes = total(theirs, "passes") / sum(len(each["blocks"]) for each in theirs)
+    return fit_alpha([len(each["blocks"]) for each in ours], total(ours, "passes"), native_passes)

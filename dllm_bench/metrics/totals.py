@@ -1,5 +1,6 @@
 """A run's own metrics. Every ratio is one of sums over items; what does not apply is None."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -93,6 +94,9 @@ def scores(run: RunData) -> dict[str, float | None]:
 
 def speed(run: RunData) -> dict[str, Any]:
     samples = run.samples.values()
+    by_kind: Counter[str] = Counter()
+    for sample in samples:
+        by_kind.update(sample["passes_by_kind"] | sample["encoder_passes"])
     # Timings from unlike devices are never pooled.
     on_one_device = samples if len(run.devices) == 1 else []
     timed, batched = (on_one_device, []) if run.is_timed else ([], on_one_device)
@@ -105,6 +109,7 @@ def speed(run: RunData) -> dict[str, Any]:
         "throughput": rate(batched, "answer_tokens", "seconds"),
         "answer_tokens": total(samples, "answer_tokens"),
         "passes": total(samples, "passes"),
+        **{f"passes_{kind}": count for kind, count in by_kind.items()},
         "device": " + ".join(sorted(run.devices)),
     }
 

@@ -19,6 +19,7 @@ WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
 # Never *.py: remote code is neither run nor fetched.
 DESCRIPTION_FILES = [
     "config.json",
+    "generation_config.json",
     WEIGHTS_INDEX,
     "tokenizer*",
     "added_tokens.json",

@@ -1,8 +1,9 @@
 """Text to token ids and back, as a checkpoint's tokenizer files define it."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from transformers import (
     AutoTokenizer,
@@ -11,8 +12,12 @@ from transformers import (
     Qwen2Tokenizer,
 )
 
-from dllm_bench.errors import CheckpointError, first_line
+from dllm_bench.errors import CheckpointError, ConfigError, first_line
 from dllm_bench.models.checkpoint import read_json
+
+THINKING_SWITCH = "enable_thinking"
+# Special tokens that stay in the text, so that graders can tell thinking from the answer.
+THINKING_MARKS = ("<|channel>", "<channel|>", "<think>", "</think>")
 
 
 def load_tokenizer(folder: Path, stock_model: bool) -> PreTrainedTokenizerBase:
@@ -37,11 +42,22 @@ def load_tokenizer(folder: Path, stock_model: bool) -> PreTrainedTokenizerBase:
 
 
 class Codec:
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, chat_template: bool) -> None:
+    def __init__(
+        self, tokenizer: PreTrainedTokenizerBase, chat_template: bool, thinking: bool
+    ) -> None:
         self.tokenizer = tokenizer
         self.uses_chat_template = chat_template and bool(tokenizer.chat_template)
         self._vocabulary = tokenizer.get_vocab()
-        self._known_ids = frozenset(self._vocabulary.values())
+        special = {id for id, token in tokenizer.added_tokens_decoder.items() if token.special}
+        # An output layer may be wider than its tokenizer; such ids have no text either.
+        self._ids_with_text = {*self._vocabulary.values()} - (
+            special - {*self.ids_of(THINKING_MARKS)}
+        )
+        can_think = self.uses_chat_template and THINKING_SWITCH in str(tokenizer.chat_template)
+        if thinking and not can_think:
+            raise ConfigError("model.thinking=true, but this chat template has no such mode.")
+        self._switches: dict[str, Any] = {THINKING_SWITCH: thinking} if can_think else {}
+        self.token_text = cache(lambda id: self.decode([id]))
 
     def ids_of(self, tokens: Iterable[str | None]) -> tuple[int, ...]:
         """The ids of those of `tokens` that the vocabulary has."""
@@ -55,7 +71,9 @@ class Codec:
         return self.encode_raw(prompt)
 
     def chat_text(self, turns: list[dict[str, str]]) -> str:
-        text = self.tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
+        text = self.tokenizer.apply_chat_template(
+            turns, add_generation_prompt=True, tokenize=False, **self._switches
+        )
         return cast(str, text)
 
     def encode_raw(self, prompt: str) -> list[int]:
@@ -66,9 +84,5 @@ class Codec:
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
     def decode(self, token_ids: Sequence[int]) -> str:
-        # An output layer may be wider than its tokenizer; such ids have no text.
-        known = [each for each in token_ids if each in self._known_ids]
-        text = self.tokenizer.decode(
-            known, skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
-        return cast(str, text)
+        known = [each for each in token_ids if each in self._ids_with_text]
+        return cast(str, self.tokenizer.decode(known, clean_up_tokenization_spaces=False))

@@ -3,12 +3,15 @@
 import os
 import platform
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import torch
 
 from dllm_bench.errors import ConfigError
+
+WEIGHTS_SHARE = 0.8  # of a GPU's memory
 
 
 def choose_device(name: str) -> torch.device:
@@ -53,9 +56,23 @@ def total_memory(device: torch.device) -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-def synchronise(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
+def enough_gpus(weight_bytes: int) -> tuple[torch.device, ...]:
+    """The first GPUs, as few as hold these weights with room to work; all, if none do."""
+    gpus = tuple(torch.device("cuda", index) for index in range(torch.cuda.device_count()))
+    for count in range(1, len(gpus)):
+        if weight_bytes <= WEIGHTS_SHARE * sum(map(total_memory, gpus[:count])):
+            return gpus[:count]
+    return gpus
+
+
+def devices_name(devices: Sequence[torch.device]) -> str:
+    return " | ".join(map(device_name, devices))
+
+
+def synchronise(devices: Sequence[torch.device]) -> None:
+    for device in devices:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

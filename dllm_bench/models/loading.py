@@ -1,15 +1,29 @@
 """From a model's config to a model, in two steps, so that every check precedes the weights."""
 
-from dllm_bench.errors import CheckpointError
+from dllm_bench.errors import CheckpointError, ConfigError
 from dllm_bench.models import hardware
 from dllm_bench.models.checkpoint import Checkpoint
-from dllm_bench.models.codec import Codec, load_tokenizer
-from dllm_bench.models.formats import Layout, format_of, read_layout
-from dllm_bench.models.masked import MaskedModel, ModelCard
-from dllm_bench.models.masked_lm import MaskedLM, is_masked_lm
-from dllm_bench.models.segment import Network
+from dllm_bench.models.formats import format_of
+from dllm_bench.models.masked_lm import is_masked_lm
+from dllm_bench.models.model import Model
+from dllm_bench.models.readers import LladaOrDreamReader, MaskedLMReader, Reader
 from dllm_bench.models.spec import ModelSpec
-from dllm_bench.models.weights import empty_network, load_transformer, match_tensors, stored_tensors
+
+
+def reader_for(checkpoint: Checkpoint, spec: ModelSpec) -> Reader:
+    model_type = checkpoint.config.get("model_type")
+    if format_of(checkpoint.config):
+        return LladaOrDreamReader(checkpoint, spec)
+    if model_type == "diffusion_gemma":
+        from dllm_bench.models.gemma_reader import GemmaReader  # a slow import
+
+        return GemmaReader(checkpoint, spec)
+    if is_masked_lm(model_type):
+        return MaskedLMReader(checkpoint, spec)
+    raise CheckpointError(
+        f"{spec.source} has model_type={model_type!r}, which is not supported: "
+        "use LLaDA, Dream, DiffusionGemma or a Hugging Face masked LM."
+    )
 
 
 class ModelLoader:
@@ -17,96 +31,42 @@ class ModelLoader:
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
-        self.device = hardware.choose_device(spec.device)
-        self.dtype = hardware.choose_dtype(spec.dtype, self.device)
+        self.devices = tuple(map(hardware.choose_device, spec.device.split("+")))
+        self.dtype = hardware.choose_dtype(spec.dtype, self.devices[0])
         self.checkpoint = Checkpoint.locate(spec.source, spec.revision)
-        config = self.checkpoint.config
-        self._layout = read_layout(config) if format_of(config) else None
-        if self._layout:
-            self.card = self._diffusion_card(self._layout)
-            self._check_memory(self._layout)
-        elif is_masked_lm(config.get("model_type")):
-            self.card = self._masked_lm_card()
-        else:
-            raise CheckpointError(
-                f"{spec.source} has model_type={config.get('model_type')!r}, which is not "
-                "supported: use LLaDA, Dream or a Hugging Face masked LM."
+        self._reader = reader_for(self.checkpoint, spec)
+        self.card = self._reader.card
+        if spec.kind not in (None, self.card.kind):
+            raise ConfigError(
+                f"{spec.source} is a {self.card.kind} model, but this model config is for "
+                f"{spec.kind} ones. `dllm-bench list` shows the others."
             )
+        if len(self.devices) > 1 and not self._reader.can_split:
+            raise ConfigError("Only DiffusionGemma can be split over several devices.")
+        self._fit_in_memory()
         if not self.checkpoint.hub_id:
-            self._check_weights()
+            self._reader.check_weights()
 
-    def load(self) -> MaskedModel:
-        network: Network
+    def load(self) -> Model:
+        self._reader.check_weights()
         try:
-            if self._layout:
-                shards = self.checkpoint.shards()
-                network = load_transformer(self._layout, shards, self.device, self.dtype)
-            else:
-                self._check_weights()
-                network = MaskedLM(self.checkpoint.folder, self.device, self.dtype)
+            return self._reader.load(self.devices, self.dtype)
         except (RuntimeError, MemoryError) as error:
             if not hardware.is_out_of_memory(error):
                 raise
             raise CheckpointError(
-                f"Out of memory on {self.device} while loading {self.spec.source}. "
+                f"Out of memory while loading {self.spec.source}. "
                 "Free some, or choose another model.device or a smaller model.dtype."
             ) from None
-        return MaskedModel(self.card, network, self.device, self.dtype)
 
-    def _codec(self) -> Codec:
-        tokenizer = load_tokenizer(self.checkpoint.folder, stock_model=self._layout is None)
-        return Codec(tokenizer, self.spec.chat_template)
-
-    def _diffusion_card(self, layout: Layout) -> ModelCard:
-        codec = self._codec()
-        end_ids = codec.ids_of([*layout.format.end_tokens, codec.tokenizer.eos_token])
-        if not end_ids:
-            raise CheckpointError(f"The tokenizer of {self.spec.source} has no end token.")
-        return ModelCard(
-            codec,
-            vocabulary=layout.architecture.vocabulary,
-            mask_id=layout.mask_id,
-            end_ids=end_ids,
-            shift=layout.format.shift,
-            context_length=layout.context_length,
-            has_cache=True,
-        )
-
-    def _masked_lm_card(self) -> ModelCard:
-        codec, config = self._codec(), self.checkpoint.config
-        tokenizer = codec.tokenizer
-        mask_ids = codec.ids_of([tokenizer.mask_token])
-        end_ids = codec.ids_of([tokenizer.sep_token or tokenizer.eos_token])
-        # With its vocabulary file missing, transformers builds a tokenizer of special tokens only.
-        if not (mask_ids and end_ids and len(tokenizer) > len(tokenizer.all_special_ids)):
-            raise CheckpointError(
-                f"{self.spec.source} needs a tokenizer with a vocabulary, a mask and a separator."
-            )
-        positions = config.get("max_position_embeddings") or tokenizer.model_max_length
-        return ModelCard(
-            codec,
-            vocabulary=config.get("vocab_size", len(tokenizer)),
-            mask_id=mask_ids[0],
-            end_ids=end_ids,
-            shift=0,
-            context_length=min(positions, tokenizer.model_max_length),
-            has_cache=False,
-        )
-
-    def _check_weights(self) -> None:
-        shards = self.checkpoint.shards()
-        if self._layout:
-            match_tensors(self._layout, shards)
-        else:
-            for shard in shards:
-                stored_tensors(shard)
-
-    def _check_memory(self, layout: Layout) -> None:
+    def _fit_in_memory(self) -> None:
         """On a CPU, a model that is too large would get the process killed without a word."""
-        needed = sum(each.nbytes for each in empty_network(layout, self.dtype).parameters())
-        if needed > (total := hardware.total_memory(self.device)):
+        needed = self._reader.parameters() * self.dtype.itemsize
+        if self._reader.can_split and self.spec.device == "auto":
+            self.devices = hardware.enough_gpus(needed) or self.devices
+        if needed > (total := sum(map(hardware.total_memory, set(self.devices)))):
             remedy = " Try model.dtype=bfloat16." if self.dtype.itemsize > 2 else ""
             raise CheckpointError(
                 f"{self.spec.source} needs {needed / 1e9:.1f} GB in {self.dtype}; "
-                f"{self.device} has {total / 1e9:.1f} GB.{remedy}"
+                f"model.device={self.spec.device} has {total / 1e9:.1f} GB.{remedy}"
             )

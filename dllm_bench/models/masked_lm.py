@@ -9,8 +9,9 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForMaskedLM
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-from dllm_bench.errors import CheckpointError, DecodeError, first_line
+from dllm_bench.errors import DecodeError
 from dllm_bench.models.segment import Segment
+from dllm_bench.models.stock import load_stock_model
 
 
 def is_masked_lm(model_type: object) -> bool:
@@ -19,15 +20,7 @@ def is_masked_lm(model_type: object) -> bool:
 
 class MaskedLM:
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
-        try:
-            module, loading = AutoModelForMaskedLM.from_pretrained(
-                folder, dtype=dtype, trust_remote_code=False, output_loading_info=True
-            )
-        except (OSError, ValueError, RuntimeError) as error:
-            raise CheckpointError(f"Cannot load {folder}: {first_line(error)}") from None
-        if missing := sorted(loading["missing_keys"]):
-            raise CheckpointError(f"{folder} is not a whole masked LM: it lacks {missing[0]}.")
-        self.module = module.to(device).eval().requires_grad_(False)
+        self.module = load_stock_model(AutoModelForMaskedLM, folder, dtype=dtype).to(device)
         self._device = device
 
     def __call__(self, segments: Sequence[Segment]) -> Tensor:

@@ -10,7 +10,8 @@ from dllm_bench.options import Options
 class ModelSpec(Options):
     source: str = Field(min_length=1)  # a folder, a hub id, or builtin:NAME
     revision: str | None = None
-    kind: Literal["masked"] = "masked"
-    device: str = "auto"
+    kind: Literal["masked", "uniform"] | None = None  # None: as the checkpoint turns out
+    device: str = "auto"  # DiffusionGemma may be split, as cuda:0+cuda:1
     dtype: Literal["auto", "float32", "bfloat16", "float16", "float64"] = "auto"
     chat_template: bool = True  # use the tokenizer's, if it has one
+    thinking: bool = False

@@ -11,6 +11,7 @@ import pandas as pd
 from dllm_bench.errors import StorageError
 from dllm_bench.metrics import totals
 from dllm_bench.metrics.comparison import compare, find_baseline
+from dllm_bench.metrics.promotion import block_diagnostics
 from dllm_bench.metrics.totals import RunData
 from dllm_bench.runs.folder import RunFolder, find_runs
 from dllm_bench.runs.jsonl import replace_file
@@ -25,6 +26,9 @@ COLUMNS = """
     unparsed_rate tpf_serving tpf_canvas decode_tps latency_ratio flip_rate_canvas flip_pairs
     flip_scope answer_tokens passes protocol gen_length seed timed dtype device source data grader
     baseline paired_n run coherence creativity
+    decode_speedup predicted_speedup break_even_margin_fit passes_full passes_refresh passes_cached
+    passes_denoise passes_prefill passes_append blocks passes_per_block live_1 live_2 live_3 live_4
+    promoted_final promoted_final_on_entry fresh_final promoted_survival fresh_survival
 """.split()  # noqa: SIM905
 
 
@@ -55,6 +59,7 @@ def summary_row(
     """`others` may hold its baseline; `only` narrows the row to some items."""
     data = RunData.read(run, only)
     row = describe(run) | totals.quality(data) | totals.speed(data) | totals.flips(data)
+    row |= block_diagnostics(data.samples.values())
     if baseline := find_baseline(run, others):
         row |= {"baseline": baseline.path.name} | compare(data, RunData.read(baseline, only))
     return totals.scores(data) | row

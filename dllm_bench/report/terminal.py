@@ -21,6 +21,8 @@ SHOWN = {
     "tps": ("TPS", ".1f"),
     "speedup": ("speed-up", ".2f"),
     "throughput": ("throughput", ".1f"),
+    "alpha_fit": ("fitted α", ".2f"),
+    "r": ("r", ".2f"),
     "flip_rate": ("flip %", ".1f"),
     "empty_rate": ("empty %", ".1f"),
     "cut_off_rate": ("cut off %", ".1f"),

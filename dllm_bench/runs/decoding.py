@@ -9,8 +9,8 @@ from dllm_bench.engine.results import Generation, Job
 from dllm_bench.errors import DecodeError
 from dllm_bench.hashing import digest
 from dllm_bench.metrics.flips import flip_counts
-from dllm_bench.models.hardware import device_name
-from dllm_bench.models.masked import MaskedModel
+from dllm_bench.models.hardware import devices_name
+from dllm_bench.models.model import Model
 from dllm_bench.runs.folder import ERRORS, SAMPLES, TRACES
 from dllm_bench.runs.jsonl import Line
 from dllm_bench.runs.plan import RunPlan
@@ -18,7 +18,7 @@ from dllm_bench.runs.progress import Progress
 from dllm_bench.runs.writer import RunWriter
 
 TRACE_ONE_IN, MOST_TRACED = 16, 8
-GetModel = Callable[[], MaskedModel]  # called only if there is something to decode
+GetModel = Callable[[], Model]  # called only if there is something to decode
 
 
 def prompt_hash(job: Job) -> str:
@@ -34,8 +34,8 @@ def sample_line(job: Job, generation: Generation, device: str) -> Line:
     del counts["trace"]
     prompt_tokens = len(counts.pop("prompt_ids"))
     head = {"id": job.id, "prompt_hash": prompt_hash(job), "prompt_tokens": prompt_tokens}
-    # A masked model has no prefill or cache append, which would count here and not in `passes`.
-    return head | counts | {"serving_passes": generation.passes, "device": device}
+    serving_passes = generation.passes + sum(generation.encoder_passes.values())
+    return head | counts | {"serving_passes": serving_passes, "device": device}
 
 
 def decode_samples(plan: RunPlan, run: RunWriter, get_model: GetModel) -> None:
@@ -43,7 +43,7 @@ def decode_samples(plan: RunPlan, run: RunWriter, get_model: GetModel) -> None:
     if not (jobs := lacking(plan.jobs, run.folder.read(SAMPLES))):
         return
     model = get_model()
-    engine, device = Engine(model, spec.decoder, spec.settings), device_name(model.device)
+    engine, device = Engine(model, spec.decoder, spec.settings), devices_name(model.devices)
     engine.warm_up(jobs[0])
     with Progress(spec.label, len(plan.jobs), done=len(plan.jobs) - len(jobs)) as progress:
         for ended in engine.run_by_pass(jobs):

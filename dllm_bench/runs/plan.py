@@ -10,8 +10,8 @@ from typing import Any
 
 from dllm_bench.config.building import to_config
 from dllm_bench.config.spec import RunSpec
-from dllm_bench.decoders.base import Decoder
-from dllm_bench.engine.loop import check_pair
+from dllm_bench.decoders.base import BaseDecoder
+from dllm_bench.engine.pairing import check_pair
 from dllm_bench.engine.results import Job
 from dllm_bench.hashing import digest
 from dllm_bench.models.hardware import dtype_name
@@ -22,12 +22,12 @@ from dllm_bench.tasks.base import Selection
 logger = logging.getLogger(__name__)
 
 
-def outside_code_hash(decoder: Decoder) -> str | None:
+def outside_code_hash(decoder: BaseDecoder) -> str | None:
     """Our decoders have versions. A user's is edited between runs, so its file is hashed."""
     files = {
         inspect.getfile(each)
         for each in type(decoder).__mro__
-        if issubclass(each, Decoder) and not each.__module__.startswith("dllm_bench.")
+        if issubclass(each, BaseDecoder) and not each.__module__.startswith("dllm_bench.")
     }
     return digest(sorted(Path(file).read_bytes() for file in files)) if files else None
 
@@ -43,13 +43,16 @@ class RunPlan:
     def identity(self) -> dict[str, Any]:
         """All that can change an answer or a count. Runs with equal `conditions` compare."""
         spec, settings = self.spec, self.spec.settings
+        applied = {"_target_", *spec.decoder.options_for(self.loader.card.kind)}
+        options = {key: value for key, value in to_config(spec.decoder).items() if key in applied}
         return {
             "conditions": {
                 "model": spec.names["model"],
                 "model_revision": self.loader.checkpoint.revision,
                 "chat_template": self.loader.card.codec.uses_chat_template,
+                "thinking": spec.model.thinking,
                 "dtype": dtype_name(self.loader.dtype),
-                "device_type": self.loader.device.type,
+                "device_type": self.loader.devices[0].type,
                 "task": spec.names["task"],
                 "task_options": spec.task.prompt_settings(),
                 "data_hash": self.selection.data_hash,
@@ -59,7 +62,7 @@ class RunPlan:
                 "seed": settings.seed,
             },
             "decoder": spec.names["decoder"],
-            "decoder_options": to_config(spec.decoder),
+            "decoder_options": options,
             "decoder_version": spec.decoder.version,
             "decoder_code": outside_code_hash(spec.decoder),
             "timed": settings.batch_size == 1,

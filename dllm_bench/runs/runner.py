@@ -10,7 +10,7 @@ import torch
 
 from dllm_bench.errors import BenchError
 from dllm_bench.models.loading import ModelLoader
-from dllm_bench.models.masked import MaskedModel
+from dllm_bench.models.model import Model
 from dllm_bench.runs.decoding import GetModel, decode_samples, decode_traces
 from dllm_bench.runs.folder import ITEMS, MANIFEST
 from dllm_bench.runs.grading import grade_run
@@ -25,14 +25,14 @@ class ModelSlot:
     """Keeps the last model loaded, and frees it before loading another."""
 
     def __init__(self) -> None:
-        self._held: dict[ModelLoader, MaskedModel] = {}
+        self._held: dict[ModelLoader, Model] = {}
 
-    def get(self, loader: ModelLoader) -> MaskedModel:
+    def get(self, loader: ModelLoader) -> Model:
         if loader not in self._held:
             self._held.clear()
             gc.collect()
             torch.cuda.empty_cache()
-            logger.info("Loading %s on %s", loader.spec.source, loader.device)
+            logger.info("Loading %s on %s", loader.spec.source, "+".join(map(str, loader.devices)))
             self._held[loader] = loader.load()
         return self._held[loader]
 

@@ -1,11 +1,13 @@
 """The answer under construction, as a decoder sees it. Position 0 follows the prompt."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from dllm_bench.engine.prediction import Integers, Prediction
+from dllm_bench.engine.arrays import Integers, answer_length
+from dllm_bench.engine.masked.prediction import Prediction
 from dllm_bench.errors import DecodeError
 
 Positions = range | list[int] | Integers
@@ -21,12 +23,18 @@ class Request:
 
 class Canvas:
     def __init__(
-        self, length: int, mask_id: int, end_ids: tuple[int, ...], random: np.random.Generator
+        self,
+        length: int,
+        mask_id: int,
+        end_ids: tuple[int, ...],
+        random: np.random.Generator,
+        token_text: Callable[[int], str],
     ) -> None:
         self.length = length
         self.mask_id = mask_id
         self.end_ids = end_ids
         self.random = random
+        self.token_text = token_text
         self.committed = 0
         self._tokens = np.full(length, mask_id, dtype=np.int64)
 
@@ -81,10 +89,11 @@ class Canvas:
         self._tokens[prediction.positions] = prediction.tokens
         self.committed += len(prediction)
 
-    def answer_length(self) -> int:
-        """The number of positions before the first end token so far."""
-        ends = np.flatnonzero((self._tokens[:, None] == self.end_ids).any(axis=1))
-        return int(ends[0]) if len(ends) else self.length
-
     def answer_is_final(self) -> bool:
-        return not (self._tokens[: self.answer_length()] == self.mask_id).any()
+        return not (self._tokens[: answer_length(self._tokens, self.end_ids)] == self.mask_id).any()
+
+    def final_tokens(self) -> Integers:
+        return np.where(self._tokens == self.mask_id, self.end_ids[0], self._tokens)
+
+    def open_positions(self) -> Integers:
+        return self.masks()

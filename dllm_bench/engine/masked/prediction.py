@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
-Rank = Literal["confidence", "entropy", "margin"]
+from dllm_bench.engine.arrays import Flags, Floats, Integers
+
+Rank = Literal["confidence", "entropy", "margin", "logit_margin"]
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Prediction:
 
     positions: Integers
     tokens: Integers
-    _ranks_last: NDArray[np.bool_]
+    _ranks_last: Flags
     _rows: Integers
     _statistic: Callable[[str], Floats]
 
@@ -53,6 +53,11 @@ class Prediction:
     def margin(self) -> Floats:
         """Top-1 minus top-2 probability."""
         return self._statistic("margin")[self._rows]
+
+    @property
+    def logit_margin(self) -> Floats:
+        """Top-1 minus top-2 logit."""
+        return self._statistic("logit_margin")[self._rows]
 
     def score(self, rank: Rank = "confidence") -> Floats:
         """Higher is better; under `end_tokens=last` an end token scores minus infinity."""

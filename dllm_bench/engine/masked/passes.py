@@ -1,4 +1,4 @@
-"""One model call for all sequences in flight: the only place where a network is run."""
+"""One model call for all sequences in flight on a masked model."""
 
 from time import perf_counter
 
@@ -6,11 +6,15 @@ import numpy as np
 import torch
 
 from dllm_bench.decoders.base import Decoder
-from dllm_bench.engine.prediction import Integers, Prediction
-from dllm_bench.engine.sequence import Sequence
-from dllm_bench.engine.statistics import Distribution, Statistics
+from dllm_bench.engine.arrays import Integers
+from dllm_bench.engine.masked.prediction import Prediction
+from dllm_bench.engine.masked.sequence import MaskedSequence
+from dllm_bench.engine.masked.statistics import Distribution, Statistics
+from dllm_bench.engine.results import Job
+from dllm_bench.engine.sequence import BAD_LOGITS, Sequence, share_time
+from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.errors import DecodeError
-from dllm_bench.models.masked import MaskedModel
+from dllm_bench.models.model import MaskedModel
 
 
 def row_ranges(wanted: list[Integers]) -> list[Integers]:
@@ -19,7 +23,7 @@ def row_ranges(wanted: list[Integers]) -> list[Integers]:
     return np.split(np.arange(stops[-1]), stops[:-1])
 
 
-class PassRunner:
+class MaskedPasses:
     def __init__(self, model: MaskedModel, decoder: Decoder) -> None:
         self._model, self._decoder = model, decoder
         card = model.card
@@ -28,8 +32,11 @@ class PassRunner:
         self._ranked_last = card.end_ids if decoder.end_tokens == "last" else ()
         self._statistics_read: set[str] = set()
 
+    def start(self, job: Job, settings: EngineSettings, trace: bool) -> MaskedSequence:
+        return MaskedSequence(job, self._model, self._decoder, settings, trace)
+
     @torch.inference_mode()
-    def run(self, sequences: list[Sequence]) -> dict[Sequence, DecodeError]:
+    def run(self, sequences: list[MaskedSequence]) -> dict[Sequence, DecodeError]:
         """Serve every sequence's request and advance it. Returns those that failed."""
         if sequences[0].tracer:
             self._trace(sequences)
@@ -43,39 +50,35 @@ class PassRunner:
         statistics = Statistics(distribution, self._statistics_read)
         computed = perf_counter()  # the transfer above waited for the device
 
-        failures = {}
+        failures: dict[Sequence, DecodeError] = {}
         ranks_last = (statistics.tokens[:, None] == self._ranked_last).any(axis=1)
         for sequence, positions, rows in zip(sequences, wanted, row_ranges(wanted), strict=True):
             tokens = statistics.tokens[rows]
             try:
                 if not statistics.is_finite[rows].all():
-                    raise DecodeError(
-                        "The model gave NaN or infinite logits. Its weights may be damaged, "
-                        "or model.dtype too narrow."
-                    )
+                    raise DecodeError(BAD_LOGITS)
                 sequence.advance(
                     Prediction(positions, tokens, ranks_last[rows], rows, statistics.column)
                 )
             except DecodeError as error:
                 failures[sequence] = error
         statistics.release()
-
-        share = (perf_counter() - started) / len(sequences)
-        for sequence in sequences:
-            sequence.seconds += share
-            sequence.decode_seconds += share
-            sequence.model_seconds += (computed - started) / len(sequences)
+        share_time(sequences, computed - started, perf_counter() - started)
         return failures
 
-    def _distribution(self, sequences: list[Sequence], wanted: list[Integers]) -> Distribution:
+    def _distribution(
+        self, sequences: list[MaskedSequence], wanted: list[Integers]
+    ) -> Distribution:
         segments = [each.segment(at) for each, at in zip(sequences, wanted, strict=True)]
         return Distribution(self._model.network(segments), self._banned)
 
-    def _trace(self, sequences: list[Sequence]) -> None:
+    def _trace(self, sequences: list[MaskedSequence]) -> None:
         """A call of its own: more rows in the real one could change its rounding, and a token."""
         wanted = [each.visible_masks() for each in sequences]
         statistics = Statistics(self._distribution(sequences, wanted), {"entropy"})
         for sequence, positions, rows in zip(sequences, wanted, row_ranges(wanted), strict=True):
             assert sequence.tracer
             entropy = statistics.column("entropy")
-            sequence.tracer.observe(positions, statistics.tokens[rows], entropy[rows])
+            sequence.tracer.observe(
+                sequence.canvas.masks(), positions, statistics.tokens[rows], entropy[rows]
+            )

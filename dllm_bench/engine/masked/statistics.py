@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dllm_bench.decoders.base import Decoder
-from dllm_bench.engine.prediction import Floats
+from dllm_bench.engine.arrays import Floats
 from dllm_bench.errors import DecodeError
 
 
@@ -59,6 +59,10 @@ class Distribution:
     @property
     def margin(self) -> Tensor:
         return (1 - self._others.amax(dim=1).double()) / (1 + self._others_sum)
+
+    @property
+    def logit_margin(self) -> Tensor:
+        return -self._gaps.topk(2, dim=1).values[:, 1]
 
 
 class Statistics:

@@ -1,0 +1,4 @@
+source: builtin:tiny_gemma
+kind: uniform
+protocol: tiny
+decoder: vanilla

@@ -1,0 +1,77 @@
+"""Longest Stable Prefix (arXiv 2603.05454): commit a prefix that ends at a natural boundary."""
+
+import math
+import string
+import unicodedata
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from dllm_bench.decoders.base import Decoder, Decoding
+from dllm_bench.engine.arrays import Floats, Integers
+from dllm_bench.engine.masked.canvas import Canvas
+
+
+def reachable_lengths(margins: Floats) -> Integers:
+    """The lengths that the leading run above some threshold can have, in O(N)."""
+    minima = np.minimum.accumulate(margins)
+    return 1 + np.flatnonzero(np.append(minima[1:] < minima[:-1], True))
+
+
+def is_delimiter(text: str) -> bool:
+    last = text.rstrip(" \t")[-1:]
+    return bool(last) and (
+        last in f"\n\r{string.punctuation}" or unicodedata.category(last).startswith("P")
+    )
+
+
+class Lsp(Decoder):
+    min_share: float = Field(0.25, gt=0, le=1)
+    max_share: float = Field(0.5, gt=0, le=1)
+    when_unreachable: Literal["shorter", "lower_bound"] = "shorter"
+    snap: bool = True
+    snap_window: int = Field(16, ge=0)
+    min_length: int = Field(1, ge=1)
+    fixed_length: int | None = Field(None, ge=1)
+    scattered: bool = False
+    cache: Literal["prefix", "none"] = "prefix"
+
+    def decode(self, canvas: Canvas) -> Decoding:
+        window = None
+        while canvas.has_masks():
+            refresh = self.needs_cache and window is None
+            prediction = yield canvas.predict(refresh=refresh, window=window)
+            length = self.fixed_length or self.stable_length(prediction.score("logit_margin"))
+            if self.snap and not self.fixed_length:
+                length = self.snapped(canvas, prediction.tokens[:length])
+            chosen = (
+                prediction.best(length, "logit_margin") if self.scattered else prediction[:length]
+            )
+            canvas.commit(chosen)
+            if self.needs_cache:
+                # The next pass runs these tokens again: this one saw masks in their place.
+                window = range(prediction.positions[0], canvas.length)
+
+    def stable_length(self, margins: Floats) -> int:
+        lower = math.ceil(self.min_share * len(margins))
+        lengths = reachable_lengths(margins)
+        longest = int(lengths[lengths <= self.max_share * len(margins)].max(initial=1))
+        return max(longest, lower) if self.when_unreachable == "lower_bound" else longest
+
+    def snapped(self, canvas: Canvas, tokens: Integers) -> int:
+        for length in range(len(tokens), max(0, len(tokens) - self.snap_window - 1), -1):
+            token = int(tokens[length - 1])
+            if token in canvas.end_ids or is_delimiter(canvas.token_text(token)):
+                return max(length, self.min_length)
+        return self.min_length
+
+    @model_validator(mode="after")
+    def _shares_in_order(self) -> Self:
+        if self.min_share > self.max_share:
+            raise ValueError("min_share is above max_share")
+        return self
+
+    @property
+    def needs_cache(self) -> bool:
+        return self.cache != "none"

@@ -1,0 +1,102 @@
+"""DiffusionGemma's own sampler: accept by entropy, re-noise the rest, stop when settled.
+
+OBA and FlowBlock are this loop with more than one live block. They differ only in when a block
+is admitted, and in what it keeps when it is promoted.
+"""
+
+from collections.abc import Generator
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from dllm_bench.decoders.base import BaseDecoder
+from dllm_bench.engine.arrays import Flags, Floats
+from dllm_bench.engine.uniform.canvas import Block, BlockCanvas, BlockPrediction, Denoising
+from dllm_bench.errors import ConfigError
+
+FROM_CHECKPOINT: Any = None  # until `with_sampler` fills it in
+BlockDecoding = Generator[Denoising, list[BlockPrediction], None]
+
+
+def accept(entropy: Floats, bound: float) -> Flags:
+    """In order of rising entropy, while the entropy before a position sums to at most `bound`."""
+    order = np.argsort(entropy, kind="stable")
+    accepted = np.empty(len(entropy), dtype=bool)
+    accepted[order] = np.cumsum(entropy[order]) - entropy[order] <= bound
+    return accepted
+
+
+class Native(BaseDecoder):
+    model_kinds: ClassVar[tuple[str, ...]] = ("uniform",)
+
+    canvas_length: int = Field(FROM_CHECKPOINT, ge=1)
+    max_denoising_steps: int = Field(FROM_CHECKPOINT, ge=1)
+    t_min: float = Field(FROM_CHECKPOINT, ge=0)
+    t_max: float = Field(FROM_CHECKPOINT, gt=0)
+    entropy_bound: float = Field(FROM_CHECKPOINT, ge=0)
+    stability_threshold: int = Field(FROM_CHECKPOINT, ge=0)
+    confidence_threshold: float = Field(FROM_CHECKPOINT, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_leaves_it_to_the_checkpoint(cls, values: dict[str, Any]) -> dict[str, Any]:
+        left_open = {key for key in Native.model_fields if values.get(key) is None}
+        return {key: value for key, value in values.items() if key not in left_open}
+
+    def decode_blocks(self, canvas: BlockCanvas) -> BlockDecoding:
+        while not canvas.is_full:
+            while canvas.has_room and (not canvas.live or self.admits(canvas.live)):
+                canvas.admit(time=self.max_denoising_steps)
+            predictions = yield self.request(canvas)
+            current, *later = canvas.live
+            stops = current.time == 1 or self.has_settled(current, predictions[0])
+            for block, prediction in zip(canvas.live, predictions, strict=True):
+                self.step(canvas, block, prediction)
+            if stops:
+                canvas.commit(predictions[0].top)
+                if later:
+                    self.promote_block(later[0])
+
+    def request(self, canvas: BlockCanvas, dense: bool = False) -> Denoising:
+        slope = (self.t_max - self.t_min) / self.max_denoising_steps
+        return canvas.denoise([self.t_min + slope * block.time for block in canvas.live], dense)
+
+    def step(self, canvas: BlockCanvas, block: Block, prediction: BlockPrediction) -> None:
+        accepted = accept(prediction.entropy, self.entropy_bound)
+        block.tokens = np.where(accepted, prediction.sampled, canvas.noise(block.random))
+        block.accepted_before, block.accepted = block.accepted, accepted
+        block.signal = prediction.signal
+        block.history.append(prediction.top)
+        block.time = max(1, block.time - 1)  # so a promoted block always has a pass left
+
+    def has_settled(self, block: Block, prediction: BlockPrediction) -> bool:
+        recent = block.history[::-1][: self.stability_threshold]
+        unchanged = sum(np.array_equal(each, prediction.top) for each in recent)
+        is_confident = prediction.entropy.mean() < self.confidence_threshold
+        return unchanged == self.stability_threshold and bool(is_confident)
+
+    def admits(self, live: list[Block]) -> bool:
+        """Whether a further block starts beside these."""
+        return False
+
+    def promote_block(self, block: Block) -> None:
+        """A warm-up block becomes current. What it settled on was under an unfinished context."""
+        block.history.clear()
+
+    def with_sampler(self, checkpoint: dict[str, float]) -> Self:
+        """A copy in which the checkpoint's settings fill the options left open."""
+        return self.model_copy(
+            update={key: value for key, value in checkpoint.items() if getattr(self, key) is None}
+        )
+
+    def check_blocks(self, gen_length: int) -> None:
+        if gen_length % self.canvas_length:
+            raise ConfigError(
+                f"gen_length={gen_length} is no multiple of the canvas, {self.canvas_length}."
+            )
+        if self.t_min > self.t_max:
+            raise ConfigError(f"decoder.t_min={self.t_min} is above t_max={self.t_max}.")
+
+    def max_idle_passes(self, gen_length: int) -> int:
+        return self.max_denoising_steps

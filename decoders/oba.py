@@ -1,0 +1,34 @@
+"""One Block Ahead (arXiv 2610.19510): denoise the next block too, and promote its state."""
+
+from typing import Literal
+
+from dllm_bench.decoders.native import Native
+from dllm_bench.engine.uniform.canvas import Block, BlockCanvas, BlockPrediction, Denoising
+
+
+class Overlapping(Native):
+    """What OBA and FlowBlock share: how a warm-up block runs, and what promotion keeps."""
+
+    promote: Literal["tokens", "signal", "time"] = "time"  # each keeps those before it too
+    warm_up_signal: bool = True
+    mask: Literal["block_causal", "dense"] = "block_causal"
+
+    def request(self, canvas: BlockCanvas, dense: bool = False) -> Denoising:
+        return super().request(canvas, dense=self.mask == "dense")
+
+    def step(self, canvas: BlockCanvas, block: Block, prediction: BlockPrediction) -> None:
+        super().step(canvas, block, prediction)
+        if not self.warm_up_signal and block is not canvas.live[0]:
+            block.signal = None
+
+    def promote_block(self, block: Block) -> None:
+        super().promote_block(block)
+        if self.promote != "time":
+            block.time = self.max_denoising_steps
+        if self.promote == "tokens":
+            block.signal = None
+
+
+class Oba(Overlapping):
+    def admits(self, live: list[Block]) -> bool:
+        return len(live) < 2

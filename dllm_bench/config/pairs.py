@@ -1,0 +1,23 @@
+"""Which decoders go with which models."""
+
+from dllm_bench.config.building import target_class
+from dllm_bench.config.groups import group_config, names_in
+from dllm_bench.decoders.base import BaseDecoder
+from dllm_bench.errors import ConfigError
+
+
+def models_of(kinds: tuple[str, ...]) -> list[str]:
+    return [name for name in names_in("model") if group_config("model", name).get("kind") in kinds]
+
+
+def decoder_class(name: str) -> type[BaseDecoder]:
+    return target_class(group_config("decoder", name), BaseDecoder)
+
+
+def wrong_pair(decoder: str, needed: tuple[str, ...], model: str, kind: str) -> ConfigError:
+    fitting = [name for name in names_in("decoder") if kind in decoder_class(name).model_kinds]
+    return ConfigError(
+        f"{decoder} needs a {' or '.join(needed)} model, and {model} is {kind}. "
+        f"{model} works with {', '.join(fitting)}; "
+        f"{decoder} works with {', '.join(models_of(needed))}."
+    )

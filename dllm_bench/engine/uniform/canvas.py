@@ -1,0 +1,98 @@
+"""A uniform-state model's answer under construction: committed blocks, then live ones."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dllm_bench.engine.arrays import Flags, Floats, Integers, answer_length
+from dllm_bench.errors import DecodeError
+
+
+@dataclass
+class Block:
+    """A live block's whole sampler state."""
+
+    random: np.random.Generator  # its own, so that its draws do not depend on when it starts
+    tokens: Integers
+    time: int
+    signal: Any = None  # from a prediction; it stays on the device
+    history: list[Integers] = field(default_factory=list)  # the top tokens of earlier passes
+    accepted: Flags | None = None  # by the last pass
+    accepted_before: Flags | None = None  # by the one before it
+
+
+@dataclass(frozen=True)
+class BlockPrediction:
+    """All at the block's own temperature."""
+
+    sampled: Integers
+    top: Integers
+    entropy: Floats
+    signal: Any
+
+
+@dataclass(frozen=True)
+class Denoising:
+    """A request for one pass over all live blocks."""
+
+    temperatures: list[float]
+    dense: bool
+
+
+class BlockCanvas:
+    def __init__(
+        self,
+        length: int,
+        block_size: int,
+        vocabulary: int,
+        end_ids: tuple[int, ...],
+        random_for_block: Callable[[int], np.random.Generator],
+    ) -> None:
+        self.length, self.block_size = length, block_size
+        self.live: list[Block] = []  # the first is the current block
+        self.committed = 0
+        self._vocabulary, self._end_ids = vocabulary, end_ids
+        self._random_for_block = random_for_block
+        self._tokens = np.full(length, end_ids[0], dtype=np.int64)
+
+    @property
+    def is_full(self) -> bool:
+        return self.committed == self.length
+
+    @property
+    def has_room(self) -> bool:
+        """Whether another block could be admitted."""
+        return self.committed + len(self.live) * self.block_size < self.length
+
+    def noise(self, random: np.random.Generator) -> Integers:
+        return random.integers(self._vocabulary, size=self.block_size)
+
+    def admit(self, time: int) -> None:
+        """Start the next block, from noise."""
+        if not self.has_room:
+            raise DecodeError("it admitted a block past the end of the canvas")
+        random = self._random_for_block(self.committed // self.block_size + len(self.live))
+        self.live.append(Block(random, self.noise(random), time))
+
+    def denoise(self, temperatures: list[float], dense: bool = False) -> Denoising:
+        """A request, to be yielded. A block sees later ones only if `dense`."""
+        if not self.live or len(temperatures) != len(self.live):
+            raise DecodeError("it must give one temperature for each live block")
+        return Denoising(temperatures, dense)
+
+    def commit(self, tokens: Integers) -> None:
+        """End the current block as `tokens`; the next live one becomes current."""
+        self._tokens[self.committed : self.committed + self.block_size] = tokens
+        self.committed += self.block_size
+        self.live.pop(0)
+
+    def answer_is_final(self) -> bool:
+        return answer_length(self._tokens, self._end_ids) < self.committed
+
+    def final_tokens(self) -> Integers:
+        return self._tokens.copy()
+
+    def open_positions(self) -> Integers:
+        return np.arange(self.committed, self.length)

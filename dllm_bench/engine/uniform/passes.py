@@ -1,0 +1,107 @@
+"""One denoising pass for all sequences in flight on a uniform-state model."""
+
+from itertools import groupby
+from time import perf_counter
+
+import numpy as np
+import torch
+
+from dllm_bench.decoders.native import Native
+from dllm_bench.engine.results import Job
+from dllm_bench.engine.sequence import BAD_LOGITS, Sequence, share_time
+from dllm_bench.engine.settings import EngineSettings
+from dllm_bench.engine.uniform.canvas import BlockPrediction
+from dllm_bench.engine.uniform.sampling import sample
+from dllm_bench.engine.uniform.sequence import UniformSequence
+from dllm_bench.errors import DecodeError
+from dllm_bench.models.gemma_network import LiveInput
+from dllm_bench.models.hardware import synchronise
+from dllm_bench.models.model import UniformModel
+
+
+def shape_of(sequence: UniformSequence) -> tuple[int, bool]:
+    return len(sequence.canvas.live), sequence.request.dense
+
+
+class UniformPasses:
+    def __init__(self, model: UniformModel, decoder: Native) -> None:
+        self._model, self._decoder = model, decoder.with_sampler(model.card.sampler)
+        size = (self._decoder.canvas_length, model.network.width)
+        self._no_signal = torch.zeros(size, dtype=model.dtype, device=model.device)
+
+    def start(self, job: Job, settings: EngineSettings, trace: bool) -> UniformSequence:
+        return UniformSequence(job, self._model.card, self._decoder, settings, trace)
+
+    @torch.inference_mode()
+    def run(self, sequences: list[UniformSequence]) -> dict[Sequence, DecodeError]:
+        """Serve every sequence's request and advance it. Returns those that failed."""
+        for sequence in sequences:
+            self._encode_committed(sequence)
+        failures: dict[Sequence, DecodeError] = {}
+        # A pass is only as wide as its live blocks, so each width has a call of its own.
+        for _, alike in groupby(sorted(sequences, key=shape_of), shape_of):
+            group, started = list(alike), perf_counter()
+            replies = self._denoise(group)
+            computed = perf_counter()
+            for sequence, reply in zip(group, replies, strict=True):
+                try:
+                    self._deliver(sequence, reply)
+                except DecodeError as error:
+                    failures[sequence] = error
+            share_time(group, computed - started, perf_counter() - started)
+        return failures
+
+    def _encode_committed(self, sequence: UniformSequence) -> None:
+        """The prefill, or a cache append: on the item's clock, but not denoising time."""
+        canvas = sequence.canvas
+        if sequence.cache is None:
+            kind, tokens = "prefill", sequence.prompt
+        elif sequence.encoded < canvas.committed:
+            kind, tokens = "append", canvas.final_tokens()[sequence.encoded : canvas.committed]
+        else:
+            return
+        started = perf_counter()
+        on_device = torch.from_numpy(tokens).to(self._model.device)
+        sequence.cache = self._model.network.encode(on_device, sequence.cache)
+        synchronise(self._model.devices)
+        sequence.encoded = canvas.committed
+        sequence.encoder_passes[kind] += 1
+        sequence.seconds += perf_counter() - started
+
+    def _denoise(self, group: list[UniformSequence]) -> list[list[BlockPrediction]]:
+        model, size = self._model, self._decoder.canvas_length
+        blocks = [block for each in group for block in each.canvas.live]
+        on_host = np.stack(
+            [
+                np.concatenate([block.tokens for block in blocks]),
+                np.repeat([value for each in group for value in each.request.temperatures], size),
+                np.concatenate([block.random.random(size) for block in blocks]),
+            ]
+        )
+        tokens, temperature, uniform = torch.from_numpy(on_host).to(model.device)
+        signal = torch.cat([self._no_signal if b.signal is None else b.signal for b in blocks])
+        inputs = [
+            LiveInput(each.cache, *own)
+            for each, *own in zip(
+                group, tokens.long().chunk(len(group)), signal.chunk(len(group)), strict=True
+            )
+        ]
+        hidden = model.network.denoise(inputs, size, group[0].request.dense).flatten(0, 1)
+        numbers, signal = sample(
+            model.network, hidden, temperature.float(), uniform, model.card.vocabulary
+        )
+        by_block = numbers.cpu().numpy().reshape(3, len(blocks), size)
+        predictions = [
+            BlockPrediction(sampled.astype(np.int64), top.astype(np.int64), entropy, own)
+            for sampled, top, entropy, own in zip(*by_block, signal.split(size), strict=True)
+        ]
+        width = len(blocks) // len(group)
+        return [predictions[at : at + width] for at in range(0, len(blocks), width)]
+
+    def _deliver(self, sequence: UniformSequence, reply: list[BlockPrediction]) -> None:
+        if not all(np.isfinite(each.entropy).all() for each in reply):
+            raise DecodeError(BAD_LOGITS)
+        if sequence.tracer:
+            open = sequence.canvas.open_positions()
+            sequence.tracer.observe(open, open[: len(reply[0].top)], reply[0].top, reply[0].entropy)
+        sequence.advance(reply)

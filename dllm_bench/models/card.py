@@ -1,0 +1,47 @@
+"""What is known of a model before its weights load."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from dllm_bench.errors import ConfigError
+from dllm_bench.models.codec import Codec
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    kind: ClassVar[str]
+
+    codec: Codec
+    vocabulary: int
+    end_ids: tuple[int, ...]  # the first also fills a canvas that stopped early
+    context_length: int
+
+    def check_fit(self, prompt_ids: Sequence[int], gen_length: int, what: str) -> None:
+        if len(prompt_ids) + gen_length > self.context_length:
+            raise ConfigError(
+                f"{what} has {len(prompt_ids)} tokens; with gen_length={gen_length} that exceeds "
+                f"the model's context of {self.context_length}. Lower gen_length or shorten it."
+            )
+        if not prompt_ids:
+            raise ConfigError(f"{what} has no tokens.")
+        if stray := [each for each in prompt_ids if not 0 <= each < self.vocabulary]:
+            raise ConfigError(
+                f"{what} has token id {stray[0]}; the vocabulary has {self.vocabulary} tokens."
+            )
+
+
+@dataclass(frozen=True)
+class MaskedCard(ModelCard):
+    kind = "masked"
+
+    mask_id: int
+    shift: int  # position i is read from output i - shift
+    has_cache: bool
+
+
+@dataclass(frozen=True)
+class UniformCard(ModelCard):
+    kind = "uniform"
+
+    sampler: dict[str, float]  # the checkpoint's own settings, by our option names

@@ -1,0 +1,127 @@
+"""transformers' DiffusionGemma, with one forward pass for several live blocks of several items."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers import DynamicCache
+
+SLIDING = "sliding_attention"
+
+
+@dataclass(frozen=True)
+class LiveInput:
+    """One item's live blocks, side by side."""
+
+    cache: Any  # the committed context, from `GemmaNetwork.encode`
+    tokens: Tensor  # (positions,)
+    signal: Tensor  # (positions, width): soft embeddings; zeros where there is no signal yet
+
+
+def visibility(
+    committed: Tensor, cached: int, blocks: int, size: int, window: int | None, dense: bool
+) -> Tensor:
+    """Which keys each live position sees: (items, live, cached + live).
+
+    The cached keys are aligned at their right end; `committed` is each item's true length.
+    A block sees itself, and what it would see if every block before it were committed.
+    """
+    live = torch.arange(blocks * size, device=committed.device)
+    keys = torch.cat([torch.arange(-cached, 0, device=committed.device), live])
+    start = torch.zeros_like(live) if dense else live // size * size
+    visible = keys < start[:, None] + (len(live) if dense else size)
+    if window:
+        visible &= keys > start[:, None] - window
+    return visible & (keys >= -committed[:, None, None])
+
+
+def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    """Eager attention would add a boolean mask as 0 and 1, with no error."""
+    mask = torch.zeros(visible.shape, dtype=dtype, device=visible.device)
+    return mask.masked_fill_(~visible, torch.finfo(dtype).min)[:, None]
+
+
+def run_decoder(
+    module: Any,
+    tokens: Tensor,
+    signal: Tensor,
+    positions: Tensor,
+    cache: Any,
+    masks: dict[str, Any],
+) -> Tensor:
+    """The stock decoder's hidden states.
+
+    It takes a signal as logits, for all positions or none. Ours is the soft embedding that it
+    would make of them, which is 93 times smaller and can be zero for one block.
+    """
+    decoder = module.model.decoder
+    with decoder.self_conditioning.register_forward_pre_hook(lambda _, given: (given[0], signal)):
+        return decoder(
+            decoder_input_ids=tokens,
+            cache=cache,
+            decoder_attention_mask=masks,
+            decoder_position_ids=positions,
+        ).last_hidden_state
+
+
+class GemmaNetwork:
+    def __init__(self, module: Any) -> None:
+        self.module = module
+        self._config = module.config.text_config
+        self._embedding = module.model.decoder.embed_tokens
+
+    @property
+    def width(self) -> int:
+        return self._config.hidden_size
+
+    def encode(self, tokens: Tensor, cache: Any = None) -> Any:
+        """Prefill a new cache, or append a committed block to one."""
+        if cache is None:
+            cache = DynamicCache(config=self._config)  # without the config it has no window
+        self.module.model.encoder.language_model(input_ids=tokens[None], cache=cache)
+        return cache
+
+    def denoise(self, inputs: Sequence[LiveInput], block_size: int, dense: bool) -> Tensor:
+        """Hidden states, (items, positions, width), for inputs of one width."""
+        tokens = torch.stack([each.tokens for each in inputs])
+        signal = torch.stack([each.signal for each in inputs])
+        lengths = [each.cache.get_seq_length() for each in inputs]
+        committed = torch.tensor(lengths, device=tokens.device)
+        positions = committed[:, None] + torch.arange(tokens.shape[1], device=tokens.device)
+        cache = inputs[0].cache if len(inputs) == 1 else joined([each.cache for each in inputs])
+        blocks = tokens.shape[1] // block_size
+        masks: dict[str, Tensor | None] = dict.fromkeys(self._config.layer_types)
+        if (blocks > 1 and not dense) or len(set(lengths)) > 1:
+            for kind in masks:
+                cached = cache.layers[self._config.layer_types.index(kind)].keys.shape[2]
+                window = self._config.sliding_window if kind == SLIDING else None
+                visible = visibility(committed, cached, blocks, block_size, window, dense)
+                masks[kind] = additive(visible, signal.dtype)
+        return run_decoder(self.module, tokens, signal, positions, cache, masks)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """Soft-capped, in at least fp32. Kept apart, so that one block's can be made at a time."""
+        logits = self.module.lm_head(hidden)
+        cap = self.module.final_logit_softcapping
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32)).div_(cap).tanh_()
+        return logits * cap if logits.requires_grad else logits.mul_(cap)
+
+    def soft_embedding(self, probabilities: Tensor) -> Tensor:
+        table = self._embedding.weight
+        return probabilities.to(table) @ table * self._embedding.embed_scale.to(table)
+
+
+def joined(caches: Sequence[Any]) -> Any:
+    """One batched cache, each item's keys padded on the left."""
+    batch = DynamicCache()
+    for index, layers in enumerate(zip(*(each.layers for each in caches), strict=True)):
+        longest = max(each.keys.shape[2] for each in layers)
+        keys, values = (
+            torch.cat([functional.pad(each, (0, 0, longest - each.shape[2], 0)) for each in part])
+            for part in ([each.keys for each in layers], [each.values for each in layers])
+        )
+        batch.update(keys, values, index)
+    return batch

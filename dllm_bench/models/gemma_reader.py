@@ -1,0 +1,101 @@
+"""Reads a DiffusionGemma checkpoint into transformers' own class, for text only."""
+
+from copy import deepcopy
+from typing import Any
+
+import torch
+from transformers import DiffusionGemmaConfig, DiffusionGemmaForBlockDiffusion
+
+from dllm_bench.errors import CheckpointError, first_line
+from dllm_bench.models.card import UniformCard
+from dllm_bench.models.checkpoint import Checkpoint, read_json
+from dllm_bench.models.gemma_network import GemmaNetwork
+from dllm_bench.models.model import Model, UniformModel
+from dllm_bench.models.readers import Devices, Reader
+from dllm_bench.models.spec import ModelSpec
+from dllm_bench.models.stock import load_stock_model
+
+# transformers' own, for whatever a checkpoint's generation config leaves out.
+SAMPLER_DEFAULTS = {
+    "max_denoising_steps": 48,
+    "t_min": 0.4,
+    "t_max": 0.8,
+    "entropy_bound": 0.1,
+    "stability_threshold": 1,
+    "confidence_threshold": 0.005,
+}
+
+
+def text_only_config(stored: dict[str, Any]) -> Any:
+    """No vision config at all would build a default tower, so it gets one of no layers."""
+    vision = {"model_type": "gemma4_vision", **(stored.get("vision_config") or {})}
+    try:
+        config = DiffusionGemmaConfig.from_dict(
+            deepcopy(stored) | {"vision_config": vision | {"num_hidden_layers": 0}}
+        )
+    except Exception as error:  # its validators raise classes of their own
+        raise CheckpointError(f"Bad DiffusionGemma config: {first_line(error)}") from None
+    return config
+
+
+def device_map(module: Any, devices: Devices) -> dict[str, torch.device]:
+    """Layers in equal runs. The encoder's and the decoder's share weights, and so a device."""
+    if len(devices) == 1:
+        return {"": devices[0]}
+    stacks = {"model.encoder.language_model", "model.decoder"}
+    parents = {"", "model", "model.encoder", *stacks}
+    layers = module.config.text_config.num_hidden_layers
+    placed = {}
+    for name, _ in module.named_modules(remove_duplicate=False):
+        parent, _, own = name.rpartition(".")
+        if parent.removesuffix(".layers") in stacks and own.isdigit():
+            placed[name] = devices[int(own) * len(devices) // layers]
+        elif parent in parents and name not in parents and own != "layers":
+            placed[name] = devices[0]
+    return placed
+
+
+class GemmaReader(Reader):
+    can_split = True
+    card: UniformCard
+
+    def __init__(self, checkpoint: Checkpoint, spec: ModelSpec) -> None:
+        super().__init__(checkpoint, spec)
+        self._config = text_only_config(checkpoint.config)
+        text = self._config.text_config
+        if text.use_bidirectional_attention == "all":
+            raise CheckpointError("use_bidirectional_attention='all' is not implemented.")
+        generation = read_json(checkpoint.folder / "generation_config.json")
+        generation |= generation.get("sampler_config") or {}
+        if (end_ids := generation.get("eos_token_id")) in (None, []):
+            raise CheckpointError(f"generation_config.json of {spec.source} has no eos_token_id.")
+        given = {
+            key: generation[key] for key in SAMPLER_DEFAULTS if generation.get(key) is not None
+        }
+        self.card = UniformCard(
+            self.codec(stock_model=True),
+            vocabulary=text.vocab_size,
+            end_ids=tuple(end_ids) if isinstance(end_ids, list) else (end_ids,),
+            context_length=text.max_position_embeddings,
+            sampler=SAMPLER_DEFAULTS | given | {"canvas_length": self._config.canvas_length},
+        )
+
+    def empty_module(self) -> Any:
+        with torch.device("meta"):
+            return DiffusionGemmaForBlockDiffusion(deepcopy(self._config))
+
+    def parameters(self) -> int:
+        return sum(each.numel() for each in self.empty_module().parameters())
+
+    def load(self, devices: Devices, dtype: torch.dtype) -> Model:
+        # The grouped product behind the default has no float64.
+        experts = {"experts_implementation": "eager"} if dtype == torch.float64 else {}
+        module = load_stock_model(
+            DiffusionGemmaForBlockDiffusion,
+            self.checkpoint.folder,
+            config=deepcopy(self._config),
+            dtype=dtype,
+            device_map=device_map(self.empty_module(), devices),
+            **experts,
+        )
+        return UniformModel(self.card, devices, dtype, GemmaNetwork(module))

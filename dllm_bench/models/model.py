@@ -1,0 +1,57 @@
+"""A loaded model, of either kind."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from dllm_bench.errors import ConfigError
+from dllm_bench.models.card import MaskedCard, ModelCard, UniformCard
+from dllm_bench.models.segment import Network, Segment
+
+if TYPE_CHECKING:
+    from dllm_bench.models.gemma_network import GemmaNetwork
+
+
+def as_token_ids(tokens: object, what: str) -> list[int]:
+    ids = np.asarray(tokens.cpu() if isinstance(tokens, torch.Tensor) else tokens)
+    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+        raise ConfigError(f"{what} is not a flat list of token ids.")
+    return ids.tolist()
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    card: ModelCard
+    devices: tuple[torch.device, ...]
+    dtype: torch.dtype
+
+    @property
+    def device(self) -> torch.device:
+        """Where inputs go, and outputs come from."""
+        return self.devices[0]
+
+    def encode(self, prompt: str) -> list[int]:
+        """The token ids that `generate` sends for a text prompt."""
+        return self.card.codec.encode(prompt)
+
+
+@dataclass(frozen=True, repr=False)
+class MaskedModel(Model):
+    card: MaskedCard
+    network: Network
+
+    @torch.no_grad()
+    def logits(self, token_ids: Sequence[int] | torch.Tensor) -> torch.Tensor:
+        """The raw output for one sequence, (length, vocabulary); Dream's is before its shift."""
+        ids = as_token_ids(token_ids, "The sequence")
+        self.card.check_fit(ids, 0, "The sequence")
+        return self.network([Segment(np.array(ids), rows=np.arange(len(ids)))])
+
+
+@dataclass(frozen=True, repr=False)
+class UniformModel(Model):
+    card: UniformCard
+    network: "GemmaNetwork"
