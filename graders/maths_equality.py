@@ -15,7 +15,10 @@ from dllm_bench.graders.maths_spelling import (
 from dllm_bench.graders.symbolic import SYMBOLIC
 
 LONGEST_ANSWER = 500
-IN_BASE = re.compile(r"\(?([0-9A-F]+)\)?(?:_\{?(?:\\text\{)?(\d+)\}*| base (\d+))")
+IN_BASE = re.compile(
+    r"\(?([0-9A-F]+)\)?(?:_\{?(?:\\text\{)?(\d+)\}*| ?(?:\\text\{)? ?\(?(?:in )?base (\d+)\)?\}?)"
+)
+BOUND = re.compile(r"\bor (?:more|less|fewer)\b")
 CLOCK_HOUR = re.compile(r"(\d\d?):00")
 MATRIX = re.compile(r"\\begin\{pmatrix\}([^&]*)\\end\{pmatrix\}")
 
@@ -42,6 +45,8 @@ def same_number(gold: str, answer: str, gold_value: Fraction) -> bool:
         answer = answer.rpartition("=")[2].strip()
     if hour := CLOCK_HOUR.fullmatch(answer):
         answer = hour[1]
+    if re.search(r"\d \d", answer):  # math-verify would add the two
+        return False
     if (value := rational(answer)) is not None:
         return value == gold_value
     worded = re.sub(r"\\text\{([^{}]*)\}", r" \1 ", answer)
@@ -56,14 +61,18 @@ def same_number(gold: str, answer: str, gold_value: Fraction) -> bool:
 
 
 def same_answer(gold: str, answer: str) -> bool:
-    if len(answer) > LONGEST_ANSWER:
+    if len(answer) > LONGEST_ANSWER or BOUND.search(answer):
         return False
     gold, answer = undecorated(gold), undecorated(answer)
     if gold.replace(" ", "") == answer.replace(" ", "") and " " not in gold + answer:
         return True
     if (words := as_words(gold)) and ("\\text" in gold or len(words) > 3):
         # As mathematics, `seat` would be a product equal to `east`.
-        lettered = re.match(r"(?:\\text\{)?\(([A-E])\)", answer) if len(words) == 1 else None
+        lettered = (
+            re.match(r"(?:\\text\{)?\(([A-E])\)(?!.*\([A-E]\))", answer)
+            if len(words) == 1
+            else None
+        )
         given = lettered[1].lower() if lettered else as_words(answer)
         return given is not None and given.removeprefix("the ") == words
     if in_base := IN_BASE.fullmatch(gold):
@@ -74,4 +83,9 @@ def same_answer(gold: str, answer: str) -> bool:
         return same_number(gold, answer, gold_value)
     if (column := MATRIX.fullmatch(gold)) and answer.startswith("("):
         gold = "({})".format(", ".join(each for each in column[1].split("\\\\") if each.strip()))
+    if "\\cup" in gold and re.search(r"[<>]|\\[lg]e", answer):  # "x < 2 or x > 3"
+        parts, given_parts = gold.split("\\cup"), answer.split(", ")
+        return len(parts) == len(given_parts) and all(
+            any(SYMBOLIC.equal(part, each) for each in given_parts) for part in parts
+        )
     return gold == answer or SYMBOLIC.equal(gold, answer)

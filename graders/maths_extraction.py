@@ -17,7 +17,9 @@ MATH_SPAN = re.compile(
     re.DOTALL,
 )
 MARKER = re.compile(r"#### *(?=\**[-−\\$]*\.?\d)(?!\d+[.)] +\**[A-Z])(.{1,200})")
-STATED = re.compile(r"\banswer\**(?: is| would be| will be| ?[:=])[:*\s]*(?=\S)", re.IGNORECASE)
+STATED = re.compile(
+    r"\banswer\**(?: is| would be| will be| ?[:=])[:*\s]*+(?=\S)(?!not\b|n't)", re.IGNORECASE
+)
 SENTENCE_END = re.compile(r"(?<=[^\\\s])[.!?](?:\s|$)|\n")
 BOLD = re.compile(r"\*\*([^*\n]*\d[^*\n]*)\*\*(?!:)")
 PROSE_WORD = re.compile(r"(?<![\\\w{])(?!sqrt|and\b|cos|sin|tan|log)[a-zA-Z]{3,}\b")

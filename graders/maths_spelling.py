@@ -7,12 +7,15 @@ SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10*
 SYMBOLS = {
     "−": "-", "–": "-", "×": "\\times ", "·": "\\cdot ", "÷": "/", "±": "\\pm ", "π": "\\pi ",
     "∞": "\\infty ", "≤": "\\le ", "≥": "\\ge ", "<=": "\\le ", ">=": "\\ge ", "∪": "\\cup ",
-    "∈": "\\in ", "²": "^2", "³": "^3", "½": "\\frac{1}{2}", "¼": "\\frac{1}{4}",
+    "∈": "\\in ", "∛": "cbrt", "½": "\\frac{1}{2}", "¼": "\\frac{1}{4}",
     "¾": "\\frac{3}{4}", "⅓": "\\frac{1}{3}", "⅔": "\\frac{2}{3}", "√": "sqrt",
 }  # fmt: skip
 FROM_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
+FROM_SUPERSCRIPT = str.maketrans(SUPERSCRIPTS, "0123456789-")
 DECORATION = [
     (r"^[\s*`]+|[\s*`]+$|\\[()\[\]]", ""),
+    (r"(?:°|\^\{? ?\\circ ?\}?) ?[CF]\b|\\(?:text)?color\{\w+\}|^(?:\\approx|≈)", ""),
     (r"\\?[$€£¥%°]|\^\{? ?\\circ ?\}?|\\degree\b", ""),
     (r"\\(?:left|right|displaystyle|[bB]igg?[lr]?)(?![a-zA-Z])", ""),
     (r"\\(?:math(?:bf|it|sf)|boldsymbol|bm|underline|boxed)\s*\{((?:[^{}]|\{[^{}]*\})*)\}", r"\1"),
@@ -29,7 +32,11 @@ DECORATION = [
         r"(?<![\\a-z])sqrt ?(?:\(((?:[^()]|\([^()]*\))*)\)|\{([^{}]*)\}|(\d+|[a-z]))",
         r"\\sqrt{\1\2\3}",
     ),
-    (r"(?<![\\a-zA-Z])pi\b", r"\\pi "),
+    (r"cbrt ?(?:\(([^()]*)\)|(\d+))", r"\\sqrt[3]{\1\2}"),
+    (r"(?<![\\a-zA-Z])(pi|sin|cos|tan|cot|sec|csc|log|ln)(?:(?<=pi)\b|(?= ?\())", r"\\\1 "),
+    (r"(?<=\d) ?x ?(?=10\^)", r"\\times "),
+    (r"\^(-\d+|\d{2,})", r"^{\1}"),
+    (r"(?<=\d)-(?=[a-z]+-[a-z]{2,})", " "),
     (r"(?<![\\a-zA-Z])inf(?:inity)?\b", r"\\infty "),
     (r"\*\*", "^"),
     (r"\^\(([^()]*)\)", r"^{\1}"),
@@ -58,6 +65,9 @@ MIXED_NUMBER = re.compile(r"(?<![\d^_.{])(\d+)(?: ?\\frac\{(\d+)\}\{(\d+)\}| (\d
 def undecorated(text: str) -> str:
     """Without fonts, spacing, currency, degree and percent signs, or thousands separators."""
     text = text.translate(FROM_FULL_WIDTH)
+    text = re.sub(
+        f"[{SUPERSCRIPTS}]+", lambda run: f"^{{{run[0].translate(FROM_SUPERSCRIPT)}}}", text
+    )
     for symbol, spelling in SYMBOLS.items():
         text = text.replace(symbol, spelling)
     for pattern, replacement in DECORATION:

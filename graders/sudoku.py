@@ -11,7 +11,7 @@ UNITS = (
     [(start, start + 1, start + 4, start + 5) for start in (0, 2, 8, 10)],
 )
 DECORATION = re.compile(
-    r"(?i:\brow\s?\d\**:)|\bR\d:|\b4 ?[x×] ?4\b|\\(?:begin|end)\{\w+\}(?:\{[clr| ]+\})?|\\[a-z]+"
+    r"(?i:\b(?:row|step)\s?\d\**:)|\bR\d:|\b4 ?[x×] ?4\b|\\(?:begin|end)\{\w+\}(?:\{[clr| ]+\})?|\\[a-z]+"
     r"|(?m:^ *\d[.)] (?=\D{0,2}\d))"
 )
 DIGIT_RUN = re.compile(r"\d(?:[\s,;|&\\/\[\](){}'\"*+=:`\u2500-\u257f-]{0,80}+\d)*+")
@@ -35,12 +35,12 @@ def attempts(text: str) -> list[str]:
     return [digits for digits in found if len(digits) >= SHORTEST_ATTEMPT]
 
 
-def extract_grid(puzzle: str, response: str) -> str | None:
+def extract_grid(response: str) -> str | None:
     text = without_thinking(response)
     marked = marked_answer(text)
     found = attempts(marked if marked and re.search(r"\d\D*\d\D*\d", marked[:2000]) else text)
-    # A response may repeat the puzzle after its solution.
-    found = [each for each in found if each != puzzle] or found
+    # A grid with blanks is a puzzle: this one repeated, or the next that a base model makes up.
+    found = [each for each in found if "0" not in each] or found
     return found[-1][:64] if found else None
 
 
@@ -49,7 +49,7 @@ class SudokuGrader(Grader):
 
     def grade(self, row: Row, response: str) -> Verdict:
         puzzle = row["puzzle"]
-        grid = extract_grid(puzzle, response)
+        grid = extract_grid(response)
         correct = grid is not None and len(grid) == 16 and solves(puzzle, grid)
         scores = {}
         blanks = [at for at, clue in enumerate(puzzle) if clue == "0"]

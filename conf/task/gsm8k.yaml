@@ -6,4 +6,4 @@ shots_split: train
 # lm-eval's text, with all shots in one turn.
 prompt: "{% for shot in shots %}Question: {{ shot.question }}\nAnswer: {{ shot.answer }}\n\n{% endfor %}\
   Question: {{ question }}\nAnswer:"
-stop: ["\nQuestion:"]
+stop: ["Question:", "\nQ:"]
