@@ -20,7 +20,7 @@ demo: setup
 		decoder.tokens_per_step=1,8 task=sudoku,running_totals limit=50 output_dir=results/demo
 
 test: setup
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .
@@ -30,3 +30,5 @@ lint: setup
 tiny-models: setup
 	$(BIN)/python scripts/train_tiny.py tiny_masked
 	$(BIN)/python scripts/train_tiny.py tiny_gemma
+	$(BIN)/dllm-bench train-routers model=tiny_masked \
+		output_dir=dllm_bench/checkpoints/tiny_masked/routers

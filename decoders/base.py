@@ -2,13 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Generator
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from pydantic import Field
 
 from dllm_bench.engine.masked.canvas import Canvas, Request
 from dllm_bench.engine.masked.prediction import Prediction
 from dllm_bench.options import Options
+
+if TYPE_CHECKING:
+    from dllm_bench.models.card import ModelCard
+    from dllm_bench.models.model import MaskedModel
+    from dllm_bench.routers.storage import StoredRouter
 
 Decoding = Generator[Request, Prediction, None]
 
@@ -21,6 +26,10 @@ class BaseDecoder(Options):
     def options_for(cls, kind: str | None) -> set[str]:
         """The options that mean something on this kind of model; all, if the kind is unknown."""
         return set(cls.model_fields)
+
+    def find_routers(self, card: "ModelCard", gen_length: int) -> dict[str, "StoredRouter"]:
+        """The trained routers that it needs; an error if one is missing or for another model."""
+        return {}
 
     def max_idle_passes(self, gen_length: int) -> int:
         """How many passes in a row may commit nothing before the engine gives up."""
@@ -45,6 +54,10 @@ class Decoder(BaseDecoder):
     @property
     def needs_cache(self) -> bool:
         return False
+
+    def bound_to(self, model: "MaskedModel", gen_length: int) -> Self:
+        """The decoder as it runs on this model, with any routers loaded."""
+        return self
 
     def check_length(self, gen_length: int) -> None:
         """Raise a ConfigError if the options cannot fill a canvas of this length."""

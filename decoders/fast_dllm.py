@@ -5,16 +5,16 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from dllm_bench.decoders.base import Decoder, Decoding
+from dllm_bench.decoders.base import Decoding
+from dllm_bench.decoders.blockwise import Blockwise
 from dllm_bench.engine.masked.canvas import Canvas, Request
 from dllm_bench.engine.masked.prediction import Prediction
 
 
-class FastDllm(Decoder):
+class FastDllm(Blockwise):
     block_length: int | None = Field(32, ge=1)
     threshold: float = Field(0.9, ge=0, le=1)
     factor: float | None = Field(None, gt=0)
-    cache: Literal["none", "prefix", "dual"] = "none"
     refresh_commits: Literal["threshold", "first"] = "threshold"
     budget: int | None = Field(None, ge=1)
 
@@ -34,8 +34,7 @@ class FastDllm(Decoder):
         if refresh:
             wanted = block[:1] if self.refresh_commits == "first" else block
             return canvas.predict(wanted, refresh=True)
-        windows = {"none": None, "prefix": range(block.start, canvas.length), "dual": block}
-        return canvas.predict(block, window=windows[self.cache])
+        return canvas.predict(block, window=self.window(canvas, block))
 
     def _confident(self, prediction: Prediction) -> Prediction:
         if self.factor is None:
@@ -44,7 +43,3 @@ class FastDllm(Decoder):
         counts = np.arange(1, len(prediction) + 1)
         allowed = counts[(counts + 1) * (1 - confidence) < self.factor]
         return prediction.best(int(allowed.max(initial=1)))
-
-    @property
-    def needs_cache(self) -> bool:
-        return self.cache != "none"

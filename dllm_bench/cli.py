@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from dllm_bench import commands
+from dllm_bench.config.groups import own_configs
 from dllm_bench.errors import BenchError, ConfigError, unknown
 
 EXAMPLES = """examples:
@@ -51,8 +52,23 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argumen
     )
     regrade.set_defaults(action=commands.regrade)
     subparsers.add_parser("lm-eval", help="lm-eval's evaluator: our KEY=VALUE, then its own flags")
+    for name, action, purpose in (
+        ("train-routers", commands.train_routers, "train the routers of eb_decode and learn2pd"),
+        (
+            "check",
+            commands.check,
+            "test that a decoder ends, is deterministic, and ignores its batch",
+        ),
+    ):
+        command = subparsers.add_parser(name, help=purpose)
+        command.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+        command.set_defaults(action=action)
     listing = subparsers.add_parser("list", help="show the models, decoders and tasks")
     listing.set_defaults(action=commands.list_choices)
+    for name in ("run", "check", "list", "train-routers"):
+        subparsers.choices[name].add_argument(
+            "-cd", "--config-dir", metavar="DIR", help="your own configs, as DIR/decoder/NAME.yaml"
+        )
     return parser, subparsers.choices
 
 
@@ -67,7 +83,8 @@ def dispatch(arguments: list[str]) -> int:
         return commands.lm_eval(arguments[1:])
     # Intermixed, so that -m may stand anywhere among the overrides.
     parsed = vars(subparsers[arguments[0]].parse_intermixed_args(arguments[1:]))
-    return parsed.pop("action")(**parsed)
+    with own_configs(parsed.pop("config_dir", None)):
+        return parsed.pop("action")(**parsed)
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -88,6 +88,36 @@ def lm_eval(arguments: list[str]) -> int:
     return 0
 
 
+def train_routers(overrides: list[str]) -> int:
+    from dllm_bench.routers import training
+    from dllm_bench.routers.recipe import plan_recipes
+
+    routers = training.train_routers(plan_recipes(overrides))
+    rows = [
+        {key: each.header[key] for key in ("kind", "length", "prompts", "epochs")}
+        | {f"{key} loss": value for key, value in each.header["validation_loss"].items()}
+        | (each.header["calibration"] or {})
+        for each in routers
+    ]
+    print(tabulate(rows, headers="keys", floatfmt=".4f"))
+    folder = routers[0].path.parent
+    is_elsewhere = any(each.lstrip("+").startswith("output_dir=") for each in overrides)
+    logger.info("Stored in %s%s.", folder, f"; pass decoder.routers={folder}" * is_elsewhere)
+    return 0
+
+
+def check(overrides: list[str]) -> int:
+    from dllm_bench.conformance import check_decoder
+
+    findings = check_decoder(overrides)
+    print(
+        tabulate(
+            [(name, f"FAILED: {fault}" if fault else "ok") for name, fault in findings.items()]
+        )
+    )
+    return int(any(findings.values()))
+
+
 def list_choices() -> int:
     models = {name: group_config("model", name) for name in names_in("model")}
     rows = [(name, config.get("kind"), config["source"]) for name, config in models.items()]
@@ -99,6 +129,6 @@ def list_choices() -> int:
     ]
     widths = [None, 50, 36]
     print(tabulate(rows, headers=["decoder", "options", "models"], maxcolwidths=widths), end="\n\n")
-    for group in ("task", "suite", "protocol", "judge"):
+    for group in ("task", "suite", "protocol", "judge", "routers"):
         print(f"{group}: {', '.join(names_in(group))}")
     return 0

@@ -2,7 +2,11 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
+
+import xxhash
 
 
 def digest(*parts: Any) -> str:
@@ -14,3 +18,13 @@ def digest(*parts: Any) -> str:
 def seed_from(*parts: Any) -> int:
     """A 128-bit seed that depends on `parts` alone."""
     return int(digest(*parts)[:32], 16)
+
+
+def hash_files(paths: Iterable[Path]) -> str:
+    """Of their contents alone, and fast enough for a model's weights."""
+    content = xxhash.xxh3_128()
+    for path in paths:
+        with path.open("rb") as file:
+            while piece := file.read(1 << 24):
+                content.update(piece)
+    return content.hexdigest()

@@ -1,7 +1,6 @@
 """An LLM judge scores a story. It sees the writing prompt and the story, and nothing else."""
 
 import json
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from dllm_bench.graders.judge_backends import Messages, api_key, connect
 from dllm_bench.graders.judge_settings import JudgeSettings
 from dllm_bench.graders.markup import without_thinking
 from dllm_bench.hashing import digest
+from dllm_bench.locations import user_cache
 
 CRITERIA = ("coherence", "creativity")
 RUBRIC = """\
@@ -87,4 +87,4 @@ class StoryGrader(Grader):
     def _cache_folder(self) -> Path:
         if self.judge.cache_dir:
             return Path(self.judge.cache_dir).expanduser()
-        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dllm-bench/judge")
+        return user_cache() / "judge"

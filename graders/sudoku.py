@@ -11,7 +11,8 @@ UNITS = (
     [(start, start + 1, start + 4, start + 5) for start in (0, 2, 8, 10)],
 )
 DECORATION = re.compile(
-    r"(?i:\b(?:row|step)\s?\d\**:)|\bR\d:|\b4 ?[x×] ?4\b|\\(?:begin|end)\{\w+\}(?:\{[clr| ]+\})?|\\[a-z]+"
+    r"(?i:\b(?:row|step)\s?\d\**:)|\bR\d:|\b4 ?[x×] ?4\b"
+    r"|\\(?:begin|end)\{\w+\}(?:\{[clr| ]+\})?|\\[a-z]+"
     r"|(?m:^ *\d[.)] (?=\D{0,2}\d))"
 )
 DIGIT_RUN = re.compile(r"\d(?:[\s,;|&\\/\[\](){}'\"*+=:`\u2500-\u257f-]{0,80}+\d)*+")

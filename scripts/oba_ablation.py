@@ -4,6 +4,7 @@ Counts and accuracy come from batched runs on all items; times from a smaller ru
 """
 
 import argparse
+import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,10 +12,12 @@ from pathlib import Path
 from tabulate import tabulate
 
 from dllm_bench.config.resolve import resolve_runs
-from dllm_bench.metrics.comparison import compare, fitted_alpha
+from dllm_bench.engine.loop import Engine
+from dllm_bench.metrics.comparison import fitted_alpha
 from dllm_bench.metrics.intervals import bootstrap, wilson
 from dllm_bench.metrics.promotion import block_diagnostics
-from dllm_bench.metrics.totals import RunData, rate, speed
+from dllm_bench.metrics.totals import RunData, rate
+from dllm_bench.models.hardware import devices_name
 from dllm_bench.runs.folder import RunFolder
 from dllm_bench.runs.jsonl import Line
 from dllm_bench.runs.plan import plan_runs
@@ -33,7 +36,7 @@ ROWS = {
     "FlowBlock, window 4": "decoder=flowblock decoder.window=4",
 }
 COUNTED = "seed=0,1,2 limit=200 batch_size=50"
-TIMED_ITEMS = 24
+TIMED_ITEMS = 80
 BLOCK_COLUMNS = (
     *("passes_per_block", "live_1", "live_2", "live_3", "live_4", "promoted_final_on_entry"),
     *("promoted_final", "fresh_final", "promoted_survival", "fresh_survival"),
@@ -67,7 +70,7 @@ def estimate(
     pairs: Pairs, statistic: Callable[[list[Line], list[Line]], float | None], digits: int = 2
 ) -> str:
     values = split(statistic, pairs), *bootstrap(pairs, partial(split, statistic))
-    if values[0] != values[0]:
+    if math.isnan(values[0]):
         return ""
     return "{:.{digits}f} [{:.{digits}f}, {:.{digits}f}]".format(*values, digits=digits)
 
@@ -94,14 +97,27 @@ def counted_row(pairs: Pairs, overlaps: bool) -> dict[str, str]:
     }
 
 
-def timed_row(ours: RunData, native: RunData) -> dict[str, object]:
-    pairs = list(zip(graded([ours]), graded([native]), strict=True))
-    compared = compare(ours, native)
+def timed() -> dict[str, list[Line]]:
+    """Each item under every decoder in turn, so that a drift in the machine's speed hits all."""
+    common = ["model=tiny_gemma", f"limit={TIMED_ITEMS}"]
+    plans = plan_runs([resolve_runs([*common, *row.split()])[0] for row in ROWS.values()])
+    model, jobs = plans[0].loader.load(), plans[0].jobs
+    engines = [Engine(model, plan.spec.decoder, plan.spec.settings) for plan in plans]
+    for engine in engines:
+        engine.warm_up(jobs[0])
+    by_item = [[vars(next(engine.run([job]))[1]) for engine in engines] for job in jobs]
+    print("Timed on:", devices_name(model.devices))
+    return dict(zip(ROWS, map(list, zip(*by_item, strict=True)), strict=True))
+
+
+def timed_row(pairs: Pairs, overlaps: bool) -> dict[str, object]:
+    r = partial(relative, "decode_seconds", "passes")
+    tpf_ratio = split(partial(relative, "answer_tokens", "passes"), pairs)
     return {
-        "Decode TPS": round(speed(ours)["decode_tps"]),
-        "r": estimate(pairs, partial(relative, "decode_seconds", "passes")),
-        "α − (r − 1)": compared["break_even_margin"],
-        "Predicted speed-up": compared["predicted_speedup"],
+        "Decode TPS": round(rate([a for a, _ in pairs], "answer_tokens", "decode_seconds") or 0),
+        "r": estimate(pairs, r),
+        "α − (r − 1)": tpf_ratio - split(r, pairs),
+        "Predicted": (1 + split(fitted_alpha, pairs)) / split(r, pairs) if overlaps else None,
         "Measured": estimate(pairs, partial(relative, "answer_tokens", "decode_seconds")),
     }
 
@@ -111,19 +127,18 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("results/runs/oba-ablation"))
     output = parser.parse_args().output
     counted = {name: graded(run(f"{row} {COUNTED}", output)) for name, row in ROWS.items()}
-    # A few items under each decoder in turn, so that a drift in the machine's speed hits all.
-    for limit in range(4, TIMED_ITEMS + 1, 4):
-        timed = {name: run(f"{row} limit={limit}", output)[0] for name, row in ROWS.items()}
+    times = timed()
     tables: list[list[dict[str, object]]] = [[], [], []]
     for name, samples in counted.items():
         pairs = list(zip(samples, counted["Native"], strict=True))
+        timed_pairs = list(zip(times[name], times["Native"], strict=True))
+        overlaps = not name.startswith("Native")
         diagnostics = block_diagnostics(samples)
-        tables[0].append({"": name, **counted_row(pairs, not name.startswith("Native"))})
-        tables[1].append({"": name, **timed_row(timed[name], timed["Native"])})
+        tables[0].append({"": name, **counted_row(pairs, overlaps)})
+        tables[1].append({"": name, **timed_row(timed_pairs, overlaps)})
         tables[2].append({"": name, **{key: diagnostics[key] for key in BLOCK_COLUMNS}})
     for table, number_format in zip(tables, (".2f", ".2f", ".1f"), strict=True):
         print(tabulate(table, headers="keys", tablefmt="github", floatfmt=number_format), "\n")
-    print("Timed on:", *timed["Native"].devices)
 
 
 if __name__ == "__main__":

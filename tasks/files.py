@@ -45,8 +45,40 @@ def read_file(path: Path, columns: Columns) -> list[Record]:
     return to_records(str(path), rows, columns)
 
 
+def stream_file(path: Path, columns: Columns) -> Iterator[Record]:
+    """JSON Lines is read a line at a time, so its size does not matter; other formats whole."""
+    if path.suffix.lower() not in (".jsonl", ".ndjson"):
+        yield from read_file(path, columns)
+        return
+    with path.open("rb") as file:
+        encoding = encoding_of(file.read(1 << 20))
+
+    def rows() -> Iterator[tuple[str, Any]]:
+        number = 0
+        try:
+            with path.open(encoding=encoding) as lines:
+                for number, line in enumerate(lines, 1):
+                    if line := line.strip("\ufeff\x1a \t\n"):
+                        yield f"line {number}", json.loads(unicodedata.normalize("NFC", line))
+        except json.JSONDecodeError as error:
+            raise DataError(f"{path}, line {number}: not valid JSON ({error.msg}).") from None
+        except UnicodeDecodeError:
+            raise DataError(
+                f"{path} is not {encoding} after line {number}. Save it as UTF-8."
+            ) from None
+
+    yield from checked_records(str(path), rows(), columns)
+
+
 def to_records(source: str, rows: Iterable[tuple[str, Any]], columns: Columns) -> list[Record]:
-    records = []
+    if records := list(checked_records(source, rows, columns)):
+        return records
+    raise DataError(f"{source} holds no rows.")
+
+
+def checked_records(
+    source: str, rows: Iterable[tuple[str, Any]], columns: Columns
+) -> Iterator[Record]:
     for place, row in rows:
         where = f"{source}, {place}"
         if not isinstance(row, dict):
@@ -60,10 +92,7 @@ def to_records(source: str, rows: Iterable[tuple[str, Any]], columns: Columns) -
             if all(is_blank(values.get(name)) for name in names):
                 filled = ", ".join(name for name, value in values.items() if not is_blank(value))
                 raise DataError(f"{where}: no value for {' or '.join(names)} (it has {filled}).")
-        records.append(Record(where, values))
-    if not records:
-        raise DataError(f"{source} holds no rows.")
-    return records
+        yield Record(where, values)
 
 
 def read_text(path: Path) -> str:

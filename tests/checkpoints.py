@@ -11,6 +11,7 @@ from dllm_bench.models.formats import checkpoint_tensors, read_layout
 from dllm_bench.models.transformer import Transformer
 
 TINY = BUILTIN_FOLDER / "tiny_masked"
+TINY_GEMMA = BUILTIN_FOLDER / "tiny_gemma"
 
 
 def edit_json(path, **changes):

@@ -1,5 +1,6 @@
 import ipaddress
 import os
+import shutil
 import socket
 from pathlib import Path
 
@@ -8,6 +9,9 @@ from hypothesis import HealthCheck, settings
 
 # Before any Hugging Face import; child processes inherit these too.
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", TOKENIZERS_PARALLELISM="false")
+os.environ.setdefault(
+    "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface").expanduser())
+)
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile(
@@ -23,6 +27,11 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip(f"no reference data at {SHARED}; set DLLM_BENCH_TEST_DATA")
     return SHARED.resolve()
+
+
+@pytest.fixture(autouse=True)
+def own_user_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 @pytest.fixture(autouse=True)
@@ -66,3 +75,17 @@ def bench(tmp_path, capsys):
     from commandline import Bench
 
     return Bench(tmp_path / "runs", capsys)
+
+
+@pytest.fixture(scope="session")
+def gemma():
+    from dllm_bench import load_model
+
+    return load_model("tiny_gemma", device="cpu")
+
+
+@pytest.fixture
+def gemma_folder(tmp_path):
+    from checkpoints import TINY_GEMMA
+
+    return shutil.copytree(TINY_GEMMA, tmp_path / "gemma")

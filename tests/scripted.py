@@ -5,14 +5,16 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from dllm_bench import load_task
 from dllm_bench.models.loading import ModelLoader
 
 
 class ScriptedNetwork:
     """`script(tokens)` gives a whole sequence's logits, as a (length, vocabulary) tensor."""
 
-    def __init__(self, script):
+    def __init__(self, script, real=None):
         self.script, self.calls = script, []
+        self.token_embeddings = real and real.token_embeddings
 
     def __call__(self, segments):
         self.calls.append(segments)
@@ -30,7 +32,7 @@ class ScriptedNetwork:
 
 
 def scripted(model, script):
-    return replace(model, network=ScriptedNetwork(script))
+    return replace(model, network=ScriptedNetwork(script, model.network))
 
 
 def with_confidences(model, tokens, confidences):
@@ -69,3 +71,12 @@ def use_in_runs(monkeypatch, model):
 def commits_by_pass(generation):
     passes = generation.trace.commit_pass
     return [np.flatnonzero(passes == each).tolist() for each in range(generation.passes)]
+
+
+def totals_prompts(count, min_steps=8):
+    task = load_task("running_totals", protocol="tiny", min_steps=min_steps)
+    return [item.prompt for item in task.select(count).items]
+
+
+def answers(results):
+    return [(each.token_ids, each.passes) for each in results]

@@ -1,4 +1,5 @@
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -85,13 +86,12 @@ def test_wrong_answers(response):
     assert grade(response).correct is False
 
 
-def harness_processes():
+def processes_started_in(folder):
+    """By their environment, which names the temporary folder that each was given."""
     found = []
-    for file in Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            found += [file] * (b"\0-s\0-B\0-c\0" in file.read_bytes())
-        except OSError:
-            continue
+    for file in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            found += [file] * (f"TMPDIR={folder}".encode() in file.read_bytes())
     return found
 
 
@@ -110,11 +110,14 @@ def harness_processes():
         (doing("import subprocess", "subprocess.Popen(['sleep', '5'])"), "Error"),
     ],
 )
-def test_a_runaway_program_fails_and_leaves_nothing_running(either_way, response, detail):
-    before = harness_processes()
+def test_a_runaway_program_fails_and_leaves_nothing_running(
+    either_way, response, detail, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     verdict = grade(response)
     assert (verdict.correct, detail in verdict.detail) == (False, True), verdict
-    assert set(harness_processes()) <= set(before)
+    assert processes_started_in(tmp_path) == []
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_program_inherits_no_secrets(either_way, monkeypatch):

@@ -191,6 +191,11 @@ OWN = {
         "refresh_commits": st.sampled_from(["threshold", "first"]),
         "budget": st.none() | st.integers(1, 4),
     },
+    "adablock": {
+        "block_length": st.integers(1, 12),
+        "delimiter_threshold": st.floats(0, 1),
+        "cache": st.sampled_from(CACHES),
+    },
     "lsp": {
         "when_unreachable": st.sampled_from(["shorter", "lower_bound"]),
         "snap": st.booleans(),

@@ -7,7 +7,7 @@ import torch
 from checkpoints import write_checkpoint
 from hypothesis import given
 from hypothesis import strategies as st
-from scripted import ScriptedNetwork, scripted, with_confidences
+from scripted import ScriptedNetwork, answers, scripted, with_confidences
 
 from dllm_bench import BenchError, Decoder, generate, load_decoder, load_model
 from dllm_bench.engine.loop import Engine
@@ -24,10 +24,6 @@ DECODERS = [
     ("fast_dllm", {"cache": "dual", "temperature": 0.7, "top_k": 5}),
     ("lsp", {"snap": False}),
 ]
-
-
-def answers(results):
-    return [(each.token_ids, each.passes) for each in results]
 
 
 @pytest.mark.parametrize(("name", "options"), DECODERS)

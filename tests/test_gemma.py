@@ -1,51 +1,29 @@
-"""DiffusionGemma: its loader, its paired pass, and the native sampler against transformers'."""
-
-import json
-import shutil
+"""DiffusionGemma: its paired pass, and the native sampler against transformers'."""
 
 import numpy as np
 import pytest
 import torch
-from checkpoints import TINY, edit_json
+from checkpoints import edit_json
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scripted import answers, totals_prompts
 from transformers.models.diffusion_gemma import generation_diffusion_gemma as stock
 
-from dllm_bench import BenchError, generate, load_decoder, load_model, load_task
+from dllm_bench import BenchError, generate, load_decoder, load_model
 from dllm_bench.engine.loop import Engine
 from dllm_bench.engine.results import Job
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.engine.uniform import sampling
 from dllm_bench.engine.uniform.sequence import block_random
-from dllm_bench.graders.markup import without_thinking
-from dllm_bench.models import hardware
-from dllm_bench.models.checkpoint import Checkpoint
 from dllm_bench.models.gemma_network import LiveInput
-from dllm_bench.models.gemma_reader import GemmaReader, device_map
-from dllm_bench.models.spec import ModelSpec
 
-TINY_GEMMA, SIZE, WINDOW = TINY.with_name("tiny_gemma"), 16, 24
+SIZE, WINDOW = 16, 24
 DECODERS = [("vanilla", {}), ("oba", {}), ("oba", {"mask": "dense"}), ("flowblock", {"window": 4})]
-
-
-@pytest.fixture(scope="module")
-def gemma():
-    return load_model("tiny_gemma", device="cpu")
 
 
 @pytest.fixture(scope="module")
 def exact():
     return load_model("tiny_gemma", device="cpu", dtype="float64")
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return shutil.copytree(TINY_GEMMA, tmp_path / "gemma")
-
-
-def prompts(count, min_steps=8):
-    task = load_task("running_totals", protocol="tiny", min_steps=min_steps)
-    return [item.prompt for item in task.select(count).items]
 
 
 def stock_generate(model, job, monkeypatch):
@@ -76,7 +54,7 @@ def stock_generate(model, job, monkeypatch):
 
 
 def assert_native_equals_stock(model, count, monkeypatch):
-    jobs = [Job(str(at), model.encode(each)) for at, each in enumerate(prompts(count))]
+    jobs = [Job(str(at), model.encode(each)) for at, each in enumerate(totals_prompts(count))]
     engine = Engine(model, load_decoder("vanilla"), EngineSettings(gen_length=96, stop_at_eos=True))
     results = []
     for job, ours in engine.run(jobs):
@@ -94,11 +72,11 @@ def test_native_equals_transformers(gemma, monkeypatch):
         assert len(result.prompt_ids) > WINDOW
 
 
-def test_native_follows_the_checkpoints_generation_config(folder, monkeypatch):
+def test_native_follows_the_checkpoints_generation_config(gemma_folder, monkeypatch):
     sampler = {"_cls_name": "EntropyBoundSamplerConfig", "entropy_bound": 0.7}
     changes = {"max_denoising_steps": 6, "t_min": 0.9, "t_max": 1.5, "stability_threshold": 2}
-    edit_json(folder / "generation_config.json", sampler_config=sampler, **changes)
-    results = assert_native_equals_stock(load_model(folder, device="cpu"), 3, monkeypatch)
+    edit_json(gemma_folder / "generation_config.json", sampler_config=sampler, **changes)
+    results = assert_native_equals_stock(load_model(gemma_folder, device="cpu"), 3, monkeypatch)
     assert max(block["passes"] for each in results for block in each.blocks) == 6
 
 
@@ -172,14 +150,10 @@ def test_a_warm_up_block_has_the_window_that_it_will_have_after_the_commit(exact
     torch.testing.assert_close(*outputs, atol=1e-3, rtol=0)
 
 
-def answers(results):
-    return [(each.token_ids, each.passes) for each in results]
-
-
 @pytest.mark.parametrize(("name", "options"), DECODERS)
 def test_neighbours_and_traces_change_nothing(exact, name, options):
     decoder = load_decoder(name, max_denoising_steps=8, **options)
-    texts = prompts(3, min_steps=2)
+    texts = totals_prompts(3, min_steps=2)
     assert len({len(exact.encode(each)) for each in texts}) > 1
     alone = [generate(exact, decoder, [each], 48)[0] for each in texts]
     assert answers(generate(exact, decoder, texts, 48, batch_size=2, trace=True)) == answers(alone)
@@ -188,7 +162,7 @@ def test_neighbours_and_traces_change_nothing(exact, name, options):
 @pytest.mark.parametrize("options", [{"window": 1}, {"window": 4, "gate": 1}])
 def test_flowblock_that_never_overlaps_is_native(gemma, options):
     native, flow = (
-        generate(gemma, decoder, prompts(3), 64)
+        generate(gemma, decoder, totals_prompts(3), 64)
         for decoder in (load_decoder("vanilla"), load_decoder("flowblock", **options))
     )
     assert answers(flow) == answers(native)
@@ -196,21 +170,23 @@ def test_flowblock_that_never_overlaps_is_native(gemma, options):
 
 def test_logits_are_made_for_one_block_at_a_time(gemma, monkeypatch):
     decoder, rows = load_decoder("oba", max_denoising_steps=3), []
-    expected = generate(gemma, decoder, prompts(2), 32, batch_size=2)
+    expected = generate(gemma, decoder, totals_prompts(2), 32, batch_size=2)
     monkeypatch.setattr(sampling, "LOGITS_AT_ONCE", SIZE * gemma.card.vocabulary)
     head = gemma.network.module.lm_head
     with head.register_forward_pre_hook(lambda _, given: rows.append(len(given[0]))):
-        assert answers(generate(gemma, decoder, prompts(2), 32, batch_size=2)) == answers(expected)
+        assert answers(generate(gemma, decoder, totals_prompts(2), 32, batch_size=2)) == answers(
+            expected
+        )
     assert set(rows) == {SIZE}
 
 
 def test_any_canvas_length(gemma):
-    [result] = generate(gemma, load_decoder("vanilla", canvas_length=32), prompts(1), 64)
+    [result] = generate(gemma, load_decoder("vanilla", canvas_length=32), totals_prompts(1), 64)
     assert (len(result.blocks), result.encoder_passes) == (2, {"prefill": 1, "append": 1})
 
 
-def test_nan_logits_are_an_error(folder):
-    model = load_model(folder, device="cpu")
+def test_nan_logits_are_an_error(gemma_folder):
+    model = load_model(gemma_folder, device="cpu")
     model.network.module.model.decoder.norm.weight[0] = torch.nan
     with pytest.raises(BenchError, match="NaN"):
         generate(model, load_decoder("oba"), ["a"], 32)
@@ -236,7 +212,7 @@ def test_what_cannot_run_is_refused(gemma, name, options, length, message):
         (
             "tiny_masked",
             "oba",
-            "fast_dllm, lsp, vanilla; oba works with diffusion_gemma, tiny_gemma",
+            "fast_dllm, learn2pd, lsp, vanilla; oba works with diffusion_gemma, tiny_gemma",
         ),
         ("tiny_gemma", "lsp", "flowblock, oba, vanilla; lsp works with dream_7b_base"),
     ],
@@ -252,93 +228,12 @@ def test_a_sweep_skips_wrong_pairs_and_lists_them(bench):
     assert len(bench.folders) == 2
 
 
-def test_thinking(bench, folder):
-    with pytest.raises(BenchError, match="no such mode"):
-        load_model(folder, thinking=True)
-    template = "{{ messages[0].content }}{% if enable_thinking %}?{% endif %}"
-    edit_json(folder / "tokenizer_config.json", chat_template=template)
-    sweep = ("-m", "model.thinking=false,true", "limit=1", "gen_length=16")
-    bench.run("model=tiny_gemma", f"model.source={folder}", *sweep)
-    lengths = [
-        json.loads((each / "samples.jsonl").read_text())["prompt_tokens"] for each in bench.folders
-    ]
-    assert max(lengths) == min(lengths) + 1
-
-
-def test_thinking_marks_survive_decoding_though_they_are_special(folder):
-    edit_json(folder / "tokenizer_config.json", extra_special_tokens=["<|channel>", "<channel|>"])
-    codec = load_model(folder, device="cpu").card.codec
-    text = codec.decode(codec.tokenize("<|startoftext|><|channel>thought\n12<channel|>13"))
-    assert (text, without_thinking(text)) == ("<|channel>thought\n12<channel|>13", "13")
-
-
-def test_a_checkpoint_with_a_vision_tower_loads_without_it(gemma, folder):
-    config = gemma.network.module.config.to_dict()
-    config["vision_config"] |= {"num_hidden_layers": 1, "intermediate_size": 8, "head_dim": 4}
-    full = type(gemma.network.module)(type(gemma.network.module.config).from_dict(config))
-    assert full.load_state_dict(gemma.network.module.state_dict(), strict=False).missing_keys
-    full.save_pretrained(folder, max_shard_size="500KB")
-    (folder / "model.safetensors").unlink(missing_ok=True)
-    shutil.copy(TINY_GEMMA / "generation_config.json", folder)
-    model, decoder = load_model(folder, device="cpu+cpu"), load_decoder("oba")
-    assert not any(
-        "vision_tower.encoder.layers" in name for name in model.network.module.state_dict()
-    )
-    assert not any(
-        each.is_meta
-        for each in [*model.network.module.parameters(), *model.network.module.buffers()]
-    )
-    assert answers(generate(model, decoder, prompts(1), 32)) == answers(
-        generate(gemma, decoder, prompts(1), 32)
-    )
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [({"hidden_size": 64}, "Cannot load"), ({"num_experts": "many"}, "Bad DiffusionGemma config")],
-)
-def test_a_config_that_does_not_fit_is_refused(folder, changes, message):
-    text = json.loads((folder / "config.json").read_text())["text_config"]
-    edit_json(folder / "config.json", text_config=text | changes)
-    with pytest.raises(BenchError, match=message):
-        load_model(folder, device="cpu")
-
-
-def test_the_real_config_builds_on_the_meta_device(shared, folder):
-    real = shared / "checkpoint-configs/diffusiongemma-26B-A4B-it"
-    shutil.copyfile(real / "config.trimmed.json", folder / "config.json")
-    shutil.copyfile(real / "generation_config.json", folder / "generation_config.json")
-    reader = GemmaReader(Checkpoint(folder), ModelSpec(source=str(folder)))
-    assert (reader.card.vocabulary, reader.card.end_ids) == (262_144, (1, 106, 50))
-    assert (reader.card.sampler["canvas_length"], reader.card.sampler["entropy_bound"]) == (
-        256,
-        0.1,
-    )
-    assert 25e9 < reader.parameters() < 26e9
-
-    # Split in three, every tensor has one place, and shared weights share it.
-    module, gpus = reader.empty_module(), tuple(torch.device("cuda", at) for at in range(3))
-    placed, homes = device_map(module, gpus), {}
-    tensors = module.named_parameters(remove_duplicate=False), module.named_buffers()
-    for name, tensor in (each for group in tensors for each in group):
-        [home] = [device for owner, device in placed.items() if name.startswith(f"{owner}.")]
-        assert homes.setdefault(id(tensor), home) == home
-    assert set(homes.values()) == set(gpus)
-
-
-@pytest.mark.parametrize(("gigabytes", "count"), [(80, 1), (48, 2), (24, 3), (8, 4)])
-def test_auto_takes_as_few_gpus_as_hold_the_model(monkeypatch, gigabytes, count):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    monkeypatch.setattr(hardware, "total_memory", lambda device: gigabytes * 10**9)
-    assert len(hardware.enough_gpus(51 * 10**9)) == count
-
-
 @pytest.mark.parametrize(("name", "options"), DECODERS)
 @pytest.mark.parametrize("device", ["cuda", "cuda:0+cuda:1"])
 def test_cuda_agrees_with_the_cpu(exact, name, options, device):
     if torch.cuda.device_count() <= device.count("+"):
         pytest.skip("needs more GPUs")
-    decoder, texts = load_decoder(name, **options), prompts(3)
+    decoder, texts = load_decoder(name, **options), totals_prompts(3)
     on_cpu, on_gpu, in_bf16 = (
         generate(model, decoder, texts, 64, batch_size=2)
         for model in (

@@ -1,13 +1,13 @@
-import json
 import math
 
-import numpy as np
+import pandas as pd
 import pytest
 from commandline import read_jsonl, write_jsonl
-from scripted import answering, scripted, use_in_runs
+from scripted import answering, scripted, use_in_runs, with_confidences
 
-from dllm_bench.engine.results import UNSEEN, Trace
-from dllm_bench.metrics.flips import flip_counts
+from dllm_bench import generate, load_decoder
+from dllm_bench.metrics.dynamics import curves, dynamics
+from dllm_bench.metrics.traces import trace_counts
 
 BOTH = ("-m", "decoder=vanilla,fast_dllm", "task=sudoku", "limit=2")
 
@@ -124,26 +124,39 @@ def test_a_change_shared_with_the_baseline_still_compares(bench):
     assert by_decoder(bench)["fast_dllm"]["speedup"] > 0
 
 
-def test_flips_by_hand():
-    # A 4-token answer and 4 of padding. Passes 1 to 3 start at 25, 50 and 75% of the answer.
-    _ = UNSEEN
-    top = np.array(
-        [
-            [5, 6, 7, 8, 1, 1, 1, 1],
-            [_, 6, 9, 8, 1, 1, 1, 1],
-            [_, _, 7, 9, 1, 1, 1, 1],
-            [_, _, _, 9, 1, 1, 1, 1],
-            [_, _, _, _, 1, 1, 1, 1],
-        ]
+def test_flips_and_delays_by_hand(tiny):
+    # A 4-token answer and 4 of padding, committed left to right, one a pass.
+    end = tiny.card.end_ids[0]
+    tops = [[55, 56, 57, 58], [55, 56, 59, 58], [55, 56, 57, 59], [55, 56, 57, 59]]
+
+    def script(sequence):
+        done = min(3, int((sequence[1:] != tiny.card.mask_id).sum()))
+        return with_confidences(tiny, tops[done] + [end] * 4, [0.5] * 8)(sequence)
+
+    [result] = generate(scripted(tiny, script), load_decoder("vanilla"), [[10]], 8, trace=True)
+    counts = trace_counts(result.trace, result.token_ids[:4])
+    assert dynamics([counts]) == pytest.approx(
+        {
+            # Passes 1 to 3 start at 25, 50 and 75% of the answer, and flip 1 of 3, 2 of 2, 0 of 1.
+            **{"flip_rate": 50, "flip_rate_overall": 50, "flip_pairs": 6, "flip_scope": "all"},
+            # Of the canvas, passes 2 to 6 do, with 6 + 5 + 4 + 3 + 2 pairs.
+            "flip_rate_canvas": 10,
+            # The four first hold their final tokens at passes 0, 0, 0 and 2.
+            **{
+                "delay": (0 + 1 + 2 + 1) / 4,
+                "delay_1": 75,
+                "delay_3": 0,
+                "delay_5": 0,
+                "delay_10": 0,
+            },
+        }
     )
-    trace = Trace(top, np.zeros(top.shape), np.array([0, 1, 2, 3, 4, 4, 4, 4]))
-    assert flip_counts(trace, 4) == {
-        "flips": 3,
-        "pairs": 6,
-        "canvas_flips": 2,
-        "canvas_pairs": 15,
-        "block_only": False,
-    }
+    stages = {row["completion"]: row for row in curves([counts]) if row["passes"]}
+    assert {at: row["flip_rate"] for at, row in stages.items()} == pytest.approx(
+        {0: None, 0.2: 100 / 3, 0.5: 100, 0.7: 0}
+    )
+    entropy = math.log(2) + 0.5 * math.log(tiny.card.vocabulary - 2)
+    assert (stages[0.5]["tokens_per_pass"], stages[0.5]["entropy"]) == pytest.approx((1, entropy))
 
 
 @pytest.mark.parametrize(("cache", "scope"), [("prefix", "all"), ("dual", "block")])
@@ -152,4 +165,7 @@ def test_a_run_fills_the_flip_rate_and_says_what_it_covers(bench, cache, scope):
     row = bench.row()
     assert (row["flip_scope"], row["flip_pairs"] > 0) == (scope, True)
     assert 0 <= row["flip_rate"] <= 100
-    assert json.loads((bench.folder / "run.json").read_text())["identity"]["timed"]
+    assert row["decoder_overhead"] > 0
+    assert pd.read_csv(bench.root / "curves.csv")["completion"].tolist() == [
+        at / 10 for at in range(10)
+    ]

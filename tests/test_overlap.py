@@ -29,7 +29,7 @@ class Driver:
 
     def __init__(self, tiny, name, blocks=3, **options):
         sampler = SAMPLER_DEFAULTS | {"canvas_length": SIZE}
-        card = UniformCard(tiny.card.codec, 10**6, (END,), 999, sampler)
+        card = UniformCard(tiny.card.checkpoint, tiny.card.codec, 10**6, (END,), 999, sampler)
         decoder = load_decoder(name, **options).with_sampler(sampler)
         settings = EngineSettings(gen_length=blocks * SIZE, stop_at_eos=True)
         self.sequence = UniformSequence(Job("item", [5]), card, decoder, settings, trace=False)

@@ -4,3 +4,4 @@ presets:
   # The sampler of Dream's authors.
   - when: {decoder: vanilla}
     set: {decoder.block_length: null, decoder.rank: entropy, decoder.schedule: timestep}
+  - set: {decoder.delimiter_threshold: 0.5, decoder.filter_threshold: 0.9}

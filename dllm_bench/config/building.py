@@ -1,10 +1,8 @@
 """Builds the typed object that a group's config describes."""
 
 import inspect
+from importlib import import_module
 from typing import Any, TypeVar
-
-from hydra.errors import HydraException
-from hydra.utils import get_class
 
 from dllm_bench.errors import ConfigError, first_line
 from dllm_bench.options import Options
@@ -18,10 +16,11 @@ def target_class(config: dict[str, Any], base: type[Built]) -> type[Built]:
     if "_target_" not in config:
         return base
     try:
-        found = get_class(config["_target_"])
-    except (ImportError, ValueError, HydraException) as error:
+        module, _, name = config["_target_"].rpartition(".")
+        found = getattr(import_module(module), name)
+    except Exception as error:  # importing a user's file runs it
         raise ConfigError(f"Cannot import {config['_target_']}: {first_line(error)}") from None
-    if not issubclass(found, base) or inspect.isabstract(found):
+    if not (inspect.isclass(found) and issubclass(found, base)) or inspect.isabstract(found):
         raise ConfigError(f"{config['_target_']} is not a complete subclass of {base.__name__}.")
     return found
 

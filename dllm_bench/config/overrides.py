@@ -11,7 +11,14 @@ from dllm_bench.config.groups import GROUPS, group_config, names_in
 from dllm_bench.errors import ConfigError
 
 # As typed: `007` and `1e3` are good folder names.
-PATH_KEYS = {"output_dir", "data_root", "model.source", "task.data"}
+PATH_KEYS = {
+    "output_dir",
+    "data_root",
+    "model.source",
+    "task.data",
+    "routers.data",
+    "decoder.routers",
+}
 
 
 def parse_override(text: str) -> tuple[str, list[Any]]:

@@ -11,7 +11,9 @@ def models_of(kinds: tuple[str, ...]) -> list[str]:
 
 
 def decoder_class(name: str) -> type[BaseDecoder]:
-    return target_class(group_config("decoder", name), BaseDecoder)
+    if "_target_" not in (config := group_config("decoder", name)):
+        raise ConfigError(f"decoder/{name}.yaml needs a line like `_target_: my_file.MyDecoder`.")
+    return target_class(config, BaseDecoder)
 
 
 def wrong_pair(decoder: str, needed: tuple[str, ...], model: str, kind: str) -> ConfigError:

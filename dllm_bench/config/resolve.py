@@ -15,7 +15,7 @@ from dllm_bench.config.groups import (
     root_settings,
 )
 from dllm_bench.config.overrides import sweep_points
-from dllm_bench.config.pairs import wrong_pair
+from dllm_bench.config.pairs import decoder_class, wrong_pair
 from dllm_bench.config.presets import preset_values
 from dllm_bench.config.spec import RunSettings, RunSpec
 from dllm_bench.decoders.base import BaseDecoder, Decoder
@@ -49,7 +49,7 @@ class Point:
         layers = [self.configs[group] for group in ("model", "task", "protocol")]
         self.presets = preset_values(layers, self.names)
         self._kind = self.given.get("model.kind", model.get("kind"))
-        self._decoder_class = target_class(self.configs["decoder"], BaseDecoder)
+        self._decoder_class = decoder_class(self.names["decoder"])
 
     def pair_fault(self) -> ConfigError | None:
         if self._kind is None or self._kind in (needed := self._decoder_class.model_kinds):

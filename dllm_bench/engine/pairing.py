@@ -28,6 +28,7 @@ def check_pair(card: ModelCard, decoder: BaseDecoder, gen_length: int) -> None:
     for option in fields.keys() - decoder.options_for(kind):
         if getattr(decoder, option) != fields[option].default:
             raise ConfigError(f"decoder.{option} does not apply to a {kind} model.")
+    decoder.find_routers(card, gen_length)
     if isinstance(card, UniformCard) and isinstance(decoder, Native):
         decoder.with_sampler(card.sampler).check_blocks(gen_length)
     if isinstance(card, MaskedCard) and isinstance(decoder, Decoder):
@@ -41,4 +42,4 @@ def passes_for(model: Model, decoder: BaseDecoder, gen_length: int) -> Passes:
     if isinstance(model, UniformModel) and isinstance(decoder, Native):
         return UniformPasses(model, decoder)
     assert isinstance(model, MaskedModel) and isinstance(decoder, Decoder)
-    return MaskedPasses(model, decoder)
+    return MaskedPasses(model, decoder.bound_to(model, gen_length))

@@ -107,21 +107,12 @@ def speed(run: RunData) -> dict[str, Any]:
         "tps": rate(timed, "answer_tokens", "seconds"),
         "decode_tps": rate(timed, "answer_tokens", "decode_seconds"),
         "throughput": rate(batched, "answer_tokens", "seconds"),
+        "decoder_overhead": ratio(
+            100 * (total(timed, "decode_seconds") - total(timed, "model_seconds")),
+            total(timed, "model_seconds"),
+        ),
         "answer_tokens": total(samples, "answer_tokens"),
         "passes": total(samples, "passes"),
         **{f"passes_{kind}": count for kind, count in by_kind.items()},
         "device": " + ".join(sorted(run.devices)),
-    }
-
-
-def flips(run: RunData) -> dict[str, Any]:
-    traces = run.traces
-    scope = "block" if any(each["block_only"] for each in traces) else "all"
-    return {
-        "flip_rate": ratio(100 * total(traces, "flips"), total(traces, "pairs")),
-        "flip_rate_canvas": ratio(
-            100 * total(traces, "canvas_flips"), total(traces, "canvas_pairs")
-        ),
-        "flip_pairs": total(traces, "pairs") if traces else None,
-        "flip_scope": scope if traces else None,
     }

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from dllm_bench.errors import ConfigError
+from dllm_bench.models.checkpoint import Checkpoint
 from dllm_bench.models.codec import Codec
 
 
@@ -12,6 +13,7 @@ from dllm_bench.models.codec import Codec
 class ModelCard:
     kind: ClassVar[str]
 
+    checkpoint: Checkpoint
     codec: Codec
     vocabulary: int
     end_ids: tuple[int, ...]  # the first also fills a canvas that stopped early

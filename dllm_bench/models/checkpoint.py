@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import xxhash
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
 from dllm_bench.errors import CheckpointError, first_line
+from dllm_bench.hashing import hash_files
 
 BUILTIN_PREFIX = "builtin:"
 BUILTIN_FOLDER = Path(__file__).parent.parent / "checkpoints"
@@ -115,9 +115,4 @@ class Checkpoint:
         if self.hub_id:
             return self.folder.name
         described = {path for pattern in DESCRIPTION_FILES for path in self.folder.glob(pattern)}
-        content = xxhash.xxh3_128()
-        for path in sorted(filter(Path.is_file, described)) + self.shards():
-            with path.open("rb") as file:
-                while chunk := file.read(1 << 24):
-                    content.update(chunk)
-        return content.hexdigest()
+        return hash_files(sorted(filter(Path.is_file, described)) + self.shards())

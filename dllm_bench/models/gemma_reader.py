@@ -73,6 +73,7 @@ class GemmaReader(Reader):
             key: generation[key] for key in SAMPLER_DEFAULTS if generation.get(key) is not None
         }
         self.card = UniformCard(
+            checkpoint,
             self.codec(stock_model=True),
             vocabulary=text.vocab_size,
             end_ids=tuple(end_ids) if isinstance(end_ids, list) else (end_ids,),

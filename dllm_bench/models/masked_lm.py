@@ -45,3 +45,6 @@ class MaskedLM:
 
     def new_cache(self, length: int) -> Tensor:
         raise DecodeError("A Hugging Face masked LM has no key-value cache.")
+
+    def token_embeddings(self) -> Tensor:
+        return self.module.get_input_embeddings().weight

@@ -51,6 +51,7 @@ class LladaOrDreamReader(Reader):
         if not end_ids:
             raise CheckpointError(f"The tokenizer of {spec.source} has no end token.")
         self.card = MaskedCard(
+            checkpoint,
             codec,
             vocabulary=layout.architecture.vocabulary,
             end_ids=end_ids,
@@ -87,6 +88,7 @@ class MaskedLMReader(Reader):
             )
         positions = config.get("max_position_embeddings") or tokenizer.model_max_length
         self.card = MaskedCard(
+            checkpoint,
             codec,
             vocabulary=config.get("vocab_size", len(tokenizer)),
             end_ids=end_ids,

@@ -29,3 +29,6 @@ class Network(Protocol):
 
     def new_cache(self, length: int) -> Tensor:
         """Room for the keys and values of one sequence."""
+
+    def token_embeddings(self) -> Tensor:
+        """The input embeddings: (vocabulary, width)."""

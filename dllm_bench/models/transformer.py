@@ -139,6 +139,9 @@ class Transformer(nn.Module):
             (shape.layers, 2, 1, shape.kv_heads, length, shape.head_width)
         )
 
+    def token_embeddings(self) -> Tensor:
+        return self.embedding.weight
+
     def _pack(self, segments: Sequence[Segment]) -> tuple[Tensor, ...]:
         """Tokens, positions and wanted rows, sent to the device in one transfer."""
         offsets = np.cumsum([0, *(len(each.tokens) for each in segments)])

@@ -11,14 +11,16 @@ import pandas as pd
 from dllm_bench.errors import StorageError
 from dllm_bench.metrics import totals
 from dllm_bench.metrics.comparison import compare, find_baseline
+from dllm_bench.metrics.dynamics import curves, dynamics
 from dllm_bench.metrics.promotion import block_diagnostics
 from dllm_bench.metrics.totals import RunData
-from dllm_bench.runs.folder import RunFolder, find_runs
+from dllm_bench.runs.folder import TRACES, RunFolder, find_runs
 from dllm_bench.runs.jsonl import replace_file
 
 logger = logging.getLogger(__name__)
 LONGEST_OPTION = 40
 IN_OTHER_COLUMNS = ("model.device", "model.dtype", "task.data")
+CURVE_COLUMNS = ["run", "completion", "passes", "flip_rate", "entropy", "tokens_per_pass"]
 # Always present, in this order; the graders' further scores follow.
 COLUMNS = """
     model decoder task options n accuracy tpf tps speedup throughput flip_rate alpha alpha_fit r
@@ -29,6 +31,7 @@ COLUMNS = """
     decode_speedup predicted_speedup break_even_margin_fit passes_full passes_refresh passes_cached
     passes_denoise passes_prefill passes_append blocks passes_per_block live_1 live_2 live_3 live_4
     promoted_final promoted_final_on_entry fresh_final promoted_survival fresh_survival
+    flip_rate_overall delay delay_1 delay_3 delay_5 delay_10 decoder_overhead
 """.split()  # noqa: SIM905
 
 
@@ -58,7 +61,7 @@ def summary_row(
 ) -> dict[str, Any]:
     """`others` may hold its baseline; `only` narrows the row to some items."""
     data = RunData.read(run, only)
-    row = describe(run) | totals.quality(data) | totals.speed(data) | totals.flips(data)
+    row = describe(run) | totals.quality(data) | totals.speed(data) | dynamics(data.traces)
     row |= block_diagnostics(data.samples.values())
     if baseline := find_baseline(run, others):
         row |= {"baseline": baseline.path.name} | compare(data, RunData.read(baseline, only))
@@ -87,8 +90,16 @@ def readable_runs(root: Path) -> tuple[list[RunFolder], int]:
 def write_summary(root: Path, runs: list[RunFolder]) -> pd.DataFrame:
     frame = to_frame([summary_row(run, runs) for run in runs])
     frame = frame.sort_values(["model", "task", "decoder", "options", "seed"], ignore_index=True)
-    try:
-        replace_file(root / "summary.csv", frame.to_csv(index=False).encode())
-    except OSError as error:
-        raise StorageError(f"Cannot write {root / 'summary.csv'}: {error.strerror}.") from None
+    stages = [
+        {"run": run.path.name} | row for run in runs for row in curves([*run.read(TRACES).values()])
+    ]
+    write_csv(root / "summary.csv", frame)
+    write_csv(root / "curves.csv", pd.DataFrame(stages, columns=CURVE_COLUMNS))
     return frame
+
+
+def write_csv(path: Path, frame: pd.DataFrame) -> None:
+    try:
+        replace_file(path, frame.to_csv(index=False).encode())
+    except OSError as error:
+        raise StorageError(f"Cannot write {path}: {error.strerror}.") from None

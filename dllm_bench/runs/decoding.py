@@ -8,7 +8,7 @@ from dllm_bench.engine.loop import Engine
 from dllm_bench.engine.results import Generation, Job
 from dllm_bench.errors import DecodeError
 from dllm_bench.hashing import digest
-from dllm_bench.metrics.flips import flip_counts
+from dllm_bench.metrics.traces import trace_counts
 from dllm_bench.models.hardware import devices_name
 from dllm_bench.models.model import Model
 from dllm_bench.runs.folder import ERRORS, SAMPLES, TRACES
@@ -72,5 +72,8 @@ def decode_traces(plan: RunPlan, run: RunWriter, get_model: GetModel) -> None:
             elif outcome.trace:
                 file = run.write_trace(job.id, outcome.trace, outcome.token_ids)
                 head = {"id": job.id, "prompt_hash": prompt_hash(job), "file": file}
-                run.append(TRACES, head | flip_counts(outcome.trace, outcome.answer_tokens))
+                run.append(
+                    TRACES,
+                    head | trace_counts(outcome.trace, outcome.token_ids[: outcome.answer_tokens]),
+                )
             progress.advance()

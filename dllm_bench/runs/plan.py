@@ -44,6 +44,8 @@ class RunPlan:
         """All that can change an answer or a count. Runs with equal `conditions` compare."""
         spec, settings = self.spec, self.spec.settings
         applied = {"_target_", *spec.decoder.options_for(self.loader.card.kind)}
+        applied.discard("routers")  # their weights count, and not where they lie
+        routers = spec.decoder.find_routers(self.loader.card, settings.gen_length)
         options = {key: value for key, value in to_config(spec.decoder).items() if key in applied}
         return {
             "conditions": {
@@ -65,6 +67,7 @@ class RunPlan:
             "decoder_options": options,
             "decoder_version": spec.decoder.version,
             "decoder_code": outside_code_hash(spec.decoder),
+            "routers": {kind: each.content_hash for kind, each in routers.items()},
             "timed": settings.batch_size == 1,
         }
 

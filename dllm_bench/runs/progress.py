@@ -9,14 +9,16 @@ LOG_INTERVAL = 30.0  # seconds between updates when nobody is watching
 
 
 class Progress:
-    def __init__(self, label: str, total: int, done: int = 0, is_minor: bool = False) -> None:
+    def __init__(
+        self, label: str, total: int, done: int = 0, is_minor: bool = False, unit: str = "item"
+    ) -> None:
         """A minor step gets a bar only once it has taken a few seconds."""
         interval = 0.1 if sys.stderr.isatty() else LOG_INTERVAL
         self._bar = tqdm(
             desc=label,
             total=total,
             initial=done,
-            unit="item",
+            unit=unit,
             mininterval=interval,
             delay=3 * is_minor,
         )
@@ -29,9 +31,9 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._bar.close()
 
-    def advance(self) -> None:
-        self._bar.update()
-        if self._bar.n == self._first:
+    def advance(self, steps: int = 1) -> None:
+        self._bar.update(steps)
+        if self._bar.n - steps + 1 == self._first:
             self._bar.refresh()
 
     def warn_once(self, id: str, cause: str) -> None:

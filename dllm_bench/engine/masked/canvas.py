@@ -29,12 +29,14 @@ class Canvas:
         end_ids: tuple[int, ...],
         random: np.random.Generator,
         token_text: Callable[[int], str],
+        item: str,
     ) -> None:
         self.length = length
         self.mask_id = mask_id
         self.end_ids = end_ids
         self.random = random
         self.token_text = token_text
+        self.item = item
         self.committed = 0
         self._tokens = np.full(length, mask_id, dtype=np.int64)
 
@@ -66,15 +68,19 @@ class Canvas:
         *,
         refresh: bool = False,
         window: range | None = None,
+        committed: bool = False,
     ) -> Request:
         """A request, to be yielded, for the masked positions among `within`.
 
         By default the pass runs the whole sequence. `refresh` also stores its keys and values.
         With `window`, only those positions run, and all others come from that store.
+        `committed` asks for the positions that are no longer masked too.
         """
         positions = self.masks(within)
         if not len(positions):
             raise DecodeError("it asked for a prediction where nothing is masked")
+        if committed:
+            positions = np.unique(np.arange(self.length) if within is None else within)
         if window is None:
             return Request(positions, "refresh" if refresh else "full")
         if refresh:

@@ -27,7 +27,7 @@ class MaskedSequence(Sequence):
         super().__init__(job, card, decoder, settings, trace)
         self.sampling, choices = np.random.default_rng(seed_from(settings.seed, job.id)).spawn(2)
         self.canvas = Canvas(
-            settings.gen_length, card.mask_id, card.end_ids, choices, card.codec.token_text
+            settings.gen_length, card.mask_id, card.end_ids, choices, card.codec.token_text, job.id
         )
         self._network, self._shift = model.network, card.shift
         self._cache: Tensor | None = None

@@ -1,0 +1,5 @@
+_target_: dllm_bench.decoders.learn2pd.Learn2Pd
+block_length: 32
+filter_threshold: 0.96
+cache: none  # or prefix, dual
+routers: null  # a folder; null: those that train-routers left for this model

@@ -1,0 +1,34 @@
+"""AdaBlock (arXiv 2509.26432): a block ends at the line break that the model is surest of."""
+
+import numpy as np
+from pydantic import Field
+
+from dllm_bench.decoders.base import Decoding
+from dllm_bench.decoders.blockwise import Blockwise
+from dllm_bench.engine.masked.canvas import Canvas
+from dllm_bench.engine.masked.prediction import Prediction
+
+
+class AdaBlock(Blockwise):
+    block_length: int = Field(32, ge=1)  # when no line break is sure enough
+    look_ahead: float = Field(0.25, gt=0, le=1)  # as a share of the canvas
+    delimiter_threshold: float = Field(0.3, ge=0, le=1)
+    threshold: float = Field(0.9, ge=0, le=1)
+
+    def decode(self, canvas: Canvas) -> Decoding:
+        reach = max(1, int(self.look_ahead * canvas.length))
+        while canvas.has_masks():
+            wanted = canvas.masks()[: max(reach, self.block_length)]
+            ahead = yield canvas.predict(wanted, refresh=self.needs_cache)
+            first = ahead[: self.next_block_length(canvas, ahead[:reach])]
+            block = first.positions
+            canvas.commit(first.at_least(self.threshold))
+            while canvas.has_masks(block):
+                open = yield canvas.predict(block, window=self.window(canvas, block))
+                canvas.commit(open.at_least(self.threshold))
+
+    def next_block_length(self, canvas: Canvas, ahead: Prediction) -> int:
+        is_break = ["\n" in canvas.token_text(int(token)) for token in ahead.tokens]
+        confidence = np.where(is_break, ahead.confidence, -1.0)
+        is_sure = confidence.max() >= self.delimiter_threshold
+        return 1 + int(confidence.argmax()) if is_sure else self.block_length

@@ -1,0 +1,21 @@
+"""What the block-by-block, threshold decoders share: Fast-dLLM's two caches."""
+
+from typing import Literal
+
+from dllm_bench.decoders.base import Decoder
+from dllm_bench.engine.arrays import Integers
+from dllm_bench.engine.masked.canvas import Canvas
+
+
+class Blockwise(Decoder):
+    cache: Literal["none", "prefix", "dual"] = "none"
+
+    @property
+    def needs_cache(self) -> bool:
+        return self.cache != "none"
+
+    def window(self, canvas: Canvas, block: range | Integers) -> range | None:
+        """What a pass computes after the block's first, which refreshes the cache."""
+        if not self.needs_cache:
+            return None
+        return range(block[0], block[-1] + 1 if self.cache == "dual" else canvas.length)

@@ -1,0 +1,79 @@
+"""EB-Decode (arXiv 2609.16450): one router chooses each block, another what is already final."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from pydantic import Field, PrivateAttr
+
+from dllm_bench.decoders.base import Decoding
+from dllm_bench.decoders.blockwise import Blockwise
+from dllm_bench.engine.arrays import Flags, Floats, Integers
+from dllm_bench.engine.masked.canvas import Canvas
+from dllm_bench.engine.masked.prediction import Prediction
+
+if TYPE_CHECKING:
+    from dllm_bench.models.card import ModelCard
+    from dllm_bench.models.model import MaskedModel
+    from dllm_bench.routers.storage import StoredRouter
+
+
+class EbDecode(Blockwise):
+    lbs: bool = True
+    lbs_threshold: float = Field(0.5, ge=0, le=1)
+    skip_end_tokens: bool = True
+    max_gap: int | None = Field(5, ge=1)
+    min_block: int = Field(8, ge=0)
+    block_length: int = Field(32, ge=1)  # of the fall-back block
+    threshold: float = Field(0.9, ge=0, le=1)
+    lps: bool = True
+    lps_threshold: float | None = Field(None, ge=0, le=1)  # None: as calibrated
+    routers: str | None = None
+
+    _readiness: Callable[[Prediction], Floats] = PrivateAttr()
+    _is_final: Callable[[Prediction, Integers], Flags] = PrivateAttr()
+
+    def decode(self, canvas: Canvas) -> Decoding:
+        while canvas.has_masks():
+            masks = yield canvas.predict(refresh=self.needs_cache)
+            block = self.choose_block(canvas, masks)
+            canvas.commit(self.settled(masks[np.isin(masks.positions, block)], block))
+            while canvas.has_masks(block):
+                open = yield canvas.predict(block, window=self.window(canvas, block))
+                canvas.commit(self.settled(open, block))
+
+    def choose_block(self, canvas: Canvas, masks: Prediction) -> Integers:
+        if len(masks) <= self.min_block:
+            return masks.positions
+        fall_back = masks.positions[: self.block_length]
+        if not self.lbs:
+            return fall_back
+        is_ready = self._readiness(masks) > self.lbs_threshold
+        if self.skip_end_tokens:
+            is_ready &= ~np.isin(masks.tokens, canvas.end_ids)
+        block = masks.positions[is_ready]
+        if self.max_gap and len(gaps := np.flatnonzero(np.diff(block) > self.max_gap)):
+            block = block[: gaps[0] + 1]
+        return block if len(block) >= max(1, self.min_block) else fall_back
+
+    def settled(self, open: Prediction, block: Integers) -> Prediction:
+        chosen = open.score() >= self.threshold
+        if self.lps:
+            chosen |= self._is_final(open, block) & np.isfinite(open.score())
+        return open[chosen] if chosen.any() else open.best(1)
+
+    def find_routers(self, card: "ModelCard", gen_length: int) -> dict[str, "StoredRouter"]:
+        from dllm_bench.routers.storage import find_router
+
+        kinds = [kind for kind in ("lbs", "lps") if getattr(self, kind)]
+        return {kind: find_router(kind, self.routers, card, gen_length) for kind in kinds}
+
+    def bound_to(self, model: "MaskedModel", gen_length: int) -> Self:
+        from dllm_bench.routers.inference import block_selector, position_selector
+
+        routers, bound = self.find_routers(model.card, gen_length), self.model_copy()
+        if self.lbs:
+            bound._readiness = block_selector(routers["lbs"], model)
+        if self.lps:
+            bound._is_final = position_selector(routers["lps"], model, self.lps_threshold)
+        return bound

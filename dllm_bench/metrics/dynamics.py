@@ -1,0 +1,54 @@
+"""How a run's decoding unfolded, summed over its traced items."""
+
+from collections import Counter
+from typing import Any
+
+from dllm_bench.metrics.totals import ratio, total
+from dllm_bench.metrics.traces import STAGES
+from dllm_bench.runs.jsonl import Line
+
+DELAYS = (1, 3, 5, 10)
+
+
+def by_stage(traces: list[Line], name: str) -> list[float]:
+    return [sum(each["by_stage"][name][stage] for each in traces) for stage in range(STAGES)]
+
+
+def dynamics(traces: list[Line]) -> dict[str, Any]:
+    if not traces:
+        return {}
+    delays: Counter[int] = Counter()
+    for trace in traces:
+        delays.update(dict(enumerate(trace["delays"])))
+    flips, pairs = (sum(by_stage(traces, name)) for name in ("flips", "pairs"))
+    return {
+        "flip_rate": ratio(100 * total(traces, "flips"), total(traces, "pairs")),
+        "flip_rate_overall": ratio(100 * flips, pairs),
+        "flip_rate_canvas": ratio(
+            100 * total(traces, "canvas_flips"), total(traces, "canvas_pairs")
+        ),
+        "flip_pairs": total(traces, "pairs"),
+        "flip_scope": "block" if any(each["block_only"] for each in traces) else "all",
+        "delay": ratio(sum(delay * count for delay, count in delays.items()), delays.total()),
+        **{
+            f"delay_{least}": ratio(
+                100 * sum(n for d, n in delays.items() if d >= least), delays.total()
+            )
+            for least in DELAYS
+        },
+    }
+
+
+def curves(traces: list[Line]) -> list[dict[str, Any]]:
+    """A row for each tenth of the answer's completion."""
+    sums = {name: by_stage(traces, name) for name in traces[0]["by_stage"]} if traces else {}
+    return [
+        {
+            "completion": stage / STAGES,
+            "passes": int(sums["passes"][stage]),
+            "flip_rate": ratio(100 * sums["flips"][stage], sums["pairs"][stage]),
+            "entropy": ratio(sums["entropy"][stage], sums["seen"][stage]),
+            "tokens_per_pass": ratio(sums["committed"][stage], sums["passes"][stage]),
+        }
+        for stage in range(STAGES if traces else 0)
+    ]

@@ -1,0 +1,69 @@
+"""The counts behind flip rate, acceptance delay and the curves, from one item's trace."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dllm_bench.engine.results import UNSEEN, Trace
+
+MID_STAGE = (0.25, 0.75)
+STAGES = 10  # of completion, for the curves
+
+
+def completion(trace: Trace, length: int) -> NDArray[np.float64]:
+    """The share of the first `length` positions that is committed as each pass starts."""
+    commit_pass, passes = trace.commit_pass[:length], np.arange(len(trace.top_token))[:, None]
+    return ((commit_pass != UNSEEN) & (commit_pass < passes)).sum(axis=1) / max(1, length)
+
+
+def flips_by_pass(trace: Trace, length: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Flips, and positions seen open in two passes in a row; a pair counts at its later pass."""
+    top = trace.top_token[:, :length]
+    before = np.concatenate([np.full_like(top[:1], UNSEEN), top[:-1]])
+    pairs = (before != UNSEEN) & (top != UNSEEN)
+    return (pairs & (before != top)).sum(axis=1), pairs.sum(axis=1)
+
+
+def mid_stage_flips(trace: Trace, length: int) -> tuple[int, int]:
+    done, (flips, pairs) = completion(trace, length), flips_by_pass(trace, length)
+    mid_stage = (MID_STAGE[0] <= done) & (done <= MID_STAGE[1])
+    return int(flips[mid_stage].sum()), int(pairs[mid_stage].sum())
+
+
+def acceptance_delays(trace: Trace, answer: list[int]) -> NDArray[np.int64]:
+    """Passes from a position's first holding its final token to its commit.
+
+    A sampled token that never was the top one has a delay of 0.
+    """
+    holds = trace.top_token[:, : len(answer)] == np.array(answer, dtype=np.int64)
+    commit_pass = trace.commit_pass[: len(answer)].astype(np.int64)
+    return np.where(holds.any(axis=0), commit_pass - holds.argmax(axis=0), 0)
+
+
+def trace_counts(trace: Trace, answer: list[int]) -> dict[str, Any]:
+    length, passes = len(answer), len(trace.top_token)
+    flips, pairs = mid_stage_flips(trace, length)
+    canvas_flips, canvas_pairs = mid_stage_flips(trace, len(trace.commit_pass))
+    is_open = (trace.commit_pass == UNSEEN) | (trace.commit_pass >= np.arange(passes)[:, None])
+    done, entropy = completion(trace, length), trace.entropy[:, :length]
+    by_pass = dict(zip(("flips", "pairs"), flips_by_pass(trace, length), strict=True)) | {
+        "passes": np.ones(passes),
+        "committed": np.bincount(trace.commit_pass[:length], minlength=passes),
+        "entropy": np.nansum(entropy, axis=1),
+        "seen": np.isfinite(entropy).sum(axis=1),
+    }
+    # Passes after the answer is whole only fill in padding.
+    stage, is_working = (done * STAGES + 1e-9).astype(int), (done < 1) & (length > 0)
+    return {
+        "flips": flips,
+        "pairs": pairs,
+        "canvas_flips": canvas_flips,
+        "canvas_pairs": canvas_pairs,
+        "block_only": bool((is_open & (trace.top_token == UNSEEN)).any()),
+        "delays": np.bincount(acceptance_delays(trace, answer)).tolist(),
+        "by_stage": {
+            name: np.bincount(stage[is_working], values[is_working], STAGES).tolist()
+            for name, values in by_pass.items()
+        },
+    }

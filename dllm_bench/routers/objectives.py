@@ -1,0 +1,83 @@
+"""Each router's loss and validation score, and LPS's calibration."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from dllm_bench.models.model import MaskedModel
+from dllm_bench.routers.inference import embeddings_of
+from dllm_bench.routers.shards import Batch
+
+THRESHOLDS = np.linspace(0.8, 0.9999, 250)
+NEGATIVE_WEIGHT = 2.0
+Loss = Callable[[nn.Module, Batch], Tensor]  # one value for each real position
+
+
+def lbs_losses(model: MaskedModel, network: nn.Module, batch: Batch) -> Tensor:
+    """Their mean is mean(s * CE) - mean(s): selecting pays where the model's loss is below 1."""
+    longest = int(batch["is_real"].sum(dim=1).max())
+    entropy, top, loss, is_real = (
+        batch[key][:, :longest] for key in ("entropy", "top", "loss", "is_real")
+    )
+    selected = network(entropy, embeddings_of(model, top), ~is_real).sigmoid()
+    return (selected * (loss - 1))[is_real]
+
+
+def open_rows(batch: Batch) -> Tensor:
+    """LPS's rows are the open positions, packed to the left."""
+    return torch.arange(batch["is_open"].shape[1]) < batch["is_open"].sum(dim=1, keepdim=True)
+
+
+def lps_logits(network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+    is_real = open_rows(batch)
+    return network(batch["features"], ~is_real)[is_real], batch["is_final"][is_real]
+
+
+def lps_losses(network: nn.Module, batch: Batch) -> Tensor:
+    logits, is_final = lps_logits(network, batch)
+    weights = torch.where(is_final, 1.0, NEGATIVE_WEIGHT)
+    return binary_cross_entropy_with_logits(logits, is_final.float(), weights, reduction="none")
+
+
+def filter_losses(network: nn.Module, batch: Batch) -> Tensor:
+    logits = network(batch["confidences"])[batch["is_open"]]
+    is_final = batch["is_final"][open_rows(batch)]
+    return binary_cross_entropy_with_logits(logits, is_final.float(), reduction="none")
+
+
+@torch.no_grad()
+def mean_loss(losses: Loss, network: nn.Module, batches: Iterable[Batch]) -> float:
+    total, count = 0.0, 0
+    for values in (losses(network, each) for each in batches):
+        total, count = total + float(values.sum()), count + len(values)
+    return total / count
+
+
+@torch.no_grad()
+def rates(
+    network: nn.Module, batches: Iterable[Batch], thresholds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Recall, and false positives as a share of all negatives, at each threshold."""
+    above, totals = np.zeros((2, len(thresholds))), np.zeros((2, 1))
+    for logits, is_final in (lps_logits(network, each) for each in batches):
+        for label, rows in enumerate((is_final, ~is_final)):
+            above[label] += (logits[rows].sigmoid().numpy()[:, None] > thresholds).sum(axis=0)
+            totals[label] += int(rows.sum())
+    recall, false_positives = above / np.maximum(totals, 1)
+    return recall, false_positives
+
+
+def calibrate(network: nn.Module, batches: Iterable[Batch], allowed: float) -> dict[str, Any]:
+    """The threshold of highest recall within the allowed false positives; with none, 1: never."""
+    thresholds = np.append(THRESHOLDS, 1.0)
+    recall, false_positives = rates(network, batches, thresholds)
+    best = int(np.flatnonzero(false_positives <= allowed)[0])
+    return {
+        "threshold": float(thresholds[best]),
+        "validation_recall": float(recall[best]),
+        "validation_false_positives": float(false_positives[best]),
+    }

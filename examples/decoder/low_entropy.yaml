@@ -1,0 +1,2 @@
+_target_: low_entropy.LowEntropy
+bound: 0.2

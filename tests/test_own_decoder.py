@@ -1,0 +1,90 @@
+"""A decoder from outside the package, and `dllm-bench check`."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from dllm_bench import conformance
+from dllm_bench.config.groups import names_in
+
+PROJECT = Path(__file__).parents[1]
+EXAMPLE = (PROJECT / "examples/low_entropy.py").read_text()
+
+
+@pytest.fixture
+def own(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    folder = shutil.copytree(PROJECT / "examples", tmp_path / "own")
+    yield folder
+    sys.modules.pop("low_entropy", None)
+
+
+def test_the_docs_show_the_example_as_it_is():
+    page = (PROJECT / "docs/own-decoder.md").read_text()
+    assert re.findall(r"```python\n(.*?)```", page, re.DOTALL) == [EXAMPLE]
+    assert len(EXAMPLE.splitlines()) <= 30
+
+
+def test_it_runs_against_ours_and_an_edit_starts_a_new_run(bench, own):
+    sweep = ("--config-dir", own, "-m", "decoder=vanilla,low_entropy", "task=sudoku", "limit=4")
+    bench.run(*sweep)
+    row = bench.summary().set_index("decoder").loc["low_entropy"]
+    assert (row["accuracy"], row["alpha"] > 1) == (100, True)
+    (own / "low_entropy.py").write_text(EXAMPLE.replace("< self.bound", "<= self.bound"))
+    bench.run(*sweep)
+    assert len(bench.folders) == 3
+    assert "low_entropy" in bench.call("list", "--config-dir", own).out
+    assert "low_entropy" not in names_in("decoder")
+
+
+def test_a_variant_of_ours_is_only_a_yaml_file(bench, own):
+    (own / "decoder/bold.yaml").write_text("defaults:\n  - fast_dllm\n  - _self_\nthreshold: 0.0\n")
+    bench.run("--config-dir", own, "decoder=bold", "task=sudoku", "limit=1")
+    assert bench.row()["passes"] == 2
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("decoder/low_entropy.yaml", "bound: 1", "needs a line like `_target_"),
+        ("decoder/low_entropy.yaml", "_target_: [", "Cannot read"),
+        ("decoder/low_entropy.yaml", "_target_: low_entropy.Other", "no attribute 'Other'"),
+        ("decoder/low_entropy.yaml", "_target_: low_entropy.LowEntropy\nbond: 1", "decoder.bound"),
+        ("low_entropy.py", "def broken(", "SyntaxError"),
+        ("low_entropy.py", "class LowEntropy: ...", "not a complete subclass"),
+    ],
+)
+def test_mistakes_in_those_files_are_named(bench, own, file, content, message):
+    (own / file).write_text(content)
+    outcome = bench.attempt("--config-dir", own, "decoder=low_entropy")
+    assert (outcome.status, message in outcome.err) == (2, True), outcome.err
+
+
+@pytest.mark.parametrize("name", [*names_in("decoder"), "low_entropy"])
+def test_our_decoders_pass_the_check(bench, own, name):
+    task = "gen_length=32" if name in ("oba", "flowblock") else "task=sudoku"
+    outcome = bench.call("check", "--config-dir", own, f"decoder={name}", task)
+    assert (outcome.status, "FAILED" in outcome.out) == (0, False), outcome.out
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "failing"),
+    [
+        ("while canvas", "if canvas", "ends, and leaves no mask"),
+        ("prediction = yield", "while True: pass\n                prediction = yield", "ends, and"),
+        ("max(1, count)", "max(int(prediction.confidence.max() > 0.1), count)", "does so on flat"),
+        ("max(1, count)", "1 + next(TICKS) % 29 // 3", "is deterministic"),
+        ("max(1, count)", "1 + 3 * bool(prediction._rows[0])", "does not depend on the batch"),
+    ],
+)
+def test_the_check_catches_each_fault(bench, own, monkeypatch, old, new, failing):
+    monkeypatch.setattr(conformance, "SECONDS", 1 if "True" in new else 120)
+    source = EXAMPLE.replace(old, new) + "\nTICKS = iter(range(10**9))\n"
+    (own / "low_entropy.py").write_text(source)
+    outcome = bench.call("check", "--config-dir", own, "decoder=low_entropy", "task=sudoku")
+    assert outcome.status == 1
+    assert next(line for line in outcome.out.splitlines() if "FAILED" in line).startswith(failing)
