@@ -14,7 +14,7 @@ TASKS = ["running_totals", "sudoku", "countdown"]
 
 @pytest.mark.parametrize("name", ["tiny_masked", "tiny_gemma"])
 def test_it_is_small(name):
-    assert sum(file.stat().st_size for file in TINY.with_name(name).iterdir()) <= 5_000_000
+    assert sum(file.stat().st_size for file in TINY.with_name(name).rglob("*")) <= 5_000_000
 
 
 def test_tiny_gemma_is_accurate_and_does_not_saturate(bench):
