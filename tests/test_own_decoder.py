@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 from dllm_bench import conformance
-from dllm_bench.config.groups import names_in
+from dllm_bench.config.groups import names_in, own_configs
+from dllm_bench.config.resolve import resolve_runs
+from dllm_bench.runs.plan import plan_runs
 
 PROJECT = Path(__file__).parents[1]
 EXAMPLE = (PROJECT / "examples/low_entropy.py").read_text()
@@ -39,6 +41,14 @@ def test_it_runs_against_ours_and_an_edit_starts_a_new_run(bench, own):
     assert len(bench.folders) == 3
     assert "low_entropy" in bench.call("list", "--config-dir", own).out
     assert "low_entropy" not in names_in("decoder")
+
+
+def test_an_edit_during_a_sweep_does_not_rename_its_waiting_runs(own):
+    with own_configs(str(own)):
+        started, waiting = plan_runs(resolve_runs(["decoder=low_entropy", "limit=1"]) * 2)
+    before = started.path
+    (own / "low_entropy.py").write_text(EXAMPLE + "# edited\n")
+    assert waiting.path == before
 
 
 def test_a_variant_of_ours_is_only_a_yaml_file(bench, own):

@@ -116,4 +116,6 @@ def plan_runs(specs: list[RunSpec]) -> list[RunPlan]:
             what = f"The prompt of {spec.names['task']} item {job.id}"
             card.check_fit(job.prompt_ids, spec.settings.gen_length, what)
         plans.append(RunPlan(spec, loaders[spec.model], selection, encoded[key]))
+        # Fixed now: a decoder's file that is edited in mid-sweep is not the code that runs.
+        plans[-1].identity  # noqa: B018
     return plans
