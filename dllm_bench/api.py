@@ -11,7 +11,7 @@ from dllm_bench.config.resolve import Point, check_keys
 from dllm_bench.decoders.base import BaseDecoder
 from dllm_bench.engine.results import Generation, Job
 from dllm_bench.engine.settings import EngineSettings
-from dllm_bench.errors import ConfigError, DecodeError
+from dllm_bench.errors import ConfigError
 from dllm_bench.hashing import digest
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.tasks.base import Task
@@ -89,12 +89,7 @@ def generate(
         for index, each in enumerate(prompts)
     ]
     jobs = prompt_jobs(model.card, encoded, settings.gen_length)
-    results = {}
-    for job, outcome in Engine(model, decoder, settings, trace).run(jobs):
-        if isinstance(outcome, DecodeError):
-            raise outcome
-        results[job.id] = outcome
-    return [results[job.id] for job in jobs]
+    return Engine(model, decoder, settings, trace).run_all(jobs)
 
 
 def prompt_jobs(card: "ModelCard", prompts: list[list[int]], gen_length: int) -> list[Job]:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import cached_property
 from typing import Any, NoReturn
 
 from lm_eval.api.model import LM
@@ -13,7 +14,7 @@ from dllm_bench.config.resolve import resolve_runs
 from dllm_bench.config.spec import RunSpec
 from dllm_bench.engine.loop import Engine
 from dllm_bench.engine.pairing import check_pair
-from dllm_bench.errors import ConfigError, DecodeError
+from dllm_bench.errors import ConfigError
 from dllm_bench.models.loading import ModelLoader
 from dllm_bench.runs.progress import Progress
 
@@ -38,16 +39,12 @@ class DiffusionLM(LM):
     def generate_until(self, requests: list[Any]) -> list[str]:
         settings = self._spec.settings
         prompts = [self._encode(each.args[0]) for each in requests]
-        jobs, texts = prompt_jobs(self._loader.card, prompts, settings.gen_length), {}
+        jobs = prompt_jobs(self._loader.card, prompts, settings.gen_length)
         engine = Engine(self._loader.load(), self._spec.decoder, settings)
         with Progress("decoding", len(jobs)) as progress:
-            for job, outcome in engine.run(jobs):
-                if isinstance(outcome, DecodeError):
-                    raise outcome
-                texts[job.id] = outcome.text
-                progress.advance()
-        pairs = zip(jobs, requests, strict=True)
-        return [cut_at(texts[job.id], request.args[1].get("until")) for job, request in pairs]
+            results = engine.run_all(jobs, on_finish=progress.advance)
+        pairs = zip(results, requests, strict=True)
+        return [cut_at(result.text, request.args[1].get("until")) for result, request in pairs]
 
     def loglikelihood(self, requests: list[Any]) -> NoReturn:
         raise ConfigError(
@@ -77,13 +74,15 @@ class DiffusionLM(LM):
         config = self._spec.to_config()
         return {"dllm_bench": {key: config[key] for key in sorted(OURS & config.keys())}}
 
+    @cached_property
+    def _chat_opening(self) -> str:
+        chats = [[{"role": role, "content": role}] for role in ("system", "user")]
+        return os.path.commonprefix([self._codec.chat_text(each) for each in chats])  # noqa: RUF071
+
     def _encode(self, context: str) -> list[int]:
         """lm-eval does not say whether it applied the template, but every chat opens alike."""
-        if self._codec.uses_chat_template:
-            chats = [[{"role": role, "content": role}] for role in ("system", "user")]
-            opening = os.path.commonprefix([self._codec.chat_text(each) for each in chats])  # noqa: RUF071
-            if context.startswith(opening):
-                return self._codec.tokenize(context)
+        if self._codec.uses_chat_template and context.startswith(self._chat_opening):
+            return self._codec.tokenize(context)
         return self._codec.encode_raw(context)
 
 

@@ -1,7 +1,7 @@
 """Continuous batching: a new item starts whenever one ends."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from time import perf_counter
@@ -35,8 +35,20 @@ class Engine:
         """Yield each job as it ends, with its generation or its error."""
         return chain.from_iterable(self.run_by_pass(jobs))
 
+    def run_all(
+        self, jobs: list[Job], on_finish: Callable[[], None] = lambda: None
+    ) -> list[Generation]:
+        """The generations in the order of `jobs`. The first job that fails raises."""
+        results = {}
+        for job, outcome in self.run(jobs):
+            if isinstance(outcome, DecodeError):
+                raise outcome
+            results[job.id] = outcome
+            on_finish()
+        return [results[job.id] for job in jobs]
+
     def run_by_pass(self, jobs: Iterable[Job]) -> Iterator[list[Outcome]]:
-        """The same, with the jobs that end in one pass together."""
+        """As `run`, with the jobs that end in one pass together."""
         waiting = deque(jobs)
         active: list[Sequence] = []
         capacity = self._settings.batch_size

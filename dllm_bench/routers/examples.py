@@ -13,7 +13,7 @@ from dllm_bench.engine.arrays import Integers
 from dllm_bench.engine.loop import Engine
 from dllm_bench.engine.masked.canvas import Canvas
 from dllm_bench.engine.masked.statistics import Distribution
-from dllm_bench.engine.results import Generation, Job
+from dllm_bench.engine.results import Job
 from dllm_bench.engine.sequence import BAD_LOGITS
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.errors import DecodeError
@@ -82,23 +82,16 @@ class ExampleMaker:
     settings: EngineSettings
     block_length: int
 
-    def _run(self, decoder: Decoder, jobs: list[Job]) -> dict[str, Generation]:
-        results = {}
-        for job, outcome in Engine(self.model, decoder, self.settings).run(jobs):
-            if isinstance(outcome, DecodeError):
-                raise outcome
-            results[job.id] = outcome
-        return results
-
     def responses(self, jobs: list[Job]) -> Arrays:
-        results = self._run(FastDllm(block_length=self.block_length, threshold=THRESHOLD), jobs)
-        return {"tokens": np.array([results[job.id].token_ids for job in jobs])}
+        decoder = FastDllm(block_length=self.block_length, threshold=THRESHOLD)
+        results = Engine(self.model, decoder, self.settings).run_all(jobs)
+        return {"tokens": np.array([each.token_ids for each in results])}
 
     def replayed(self, jobs: list[Job], responses: Integers) -> Arrays:
         """For LPS and Learn2PD: an example a pass."""
         replay = Replay(block_length=self.block_length, vocabulary=self.model.card.vocabulary)
         replay._finished = {job.id: each for job, each in zip(jobs, responses, strict=True)}
-        self._run(replay, jobs)
+        Engine(self.model, replay, self.settings).run_all(jobs)
         return stacked(
             [each | {"split": split_of(job)} for job in jobs for each in replay._examples[job.id]]
         )
