@@ -5,7 +5,19 @@ TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: setup demo test lint tiny-models
+SCALE ?= full
+PAPER ?=
+DRY_RUN ?=
+DIR ?=
+# Variables in lower case are passed on: `make reproduce-table1 SCALE=tiny limit=4`.
+LETTERS := a b c d e f g h i j k l m n o p q r s t u v w x y z
+KEYS = $(foreach name,$(sort $(filter $(addsuffix %,$(LETTERS)),$(.VARIABLES))),$\
+	$(if $(filter command line,$(origin $(name))), '$(name)=$($(name))'))
+REPRODUCE = $(strip $(BIN)/dllm-bench reproduce scale=$(SCALE) $(if $(PAPER),paper=$(PAPER)) \
+	$(if $(DRY_RUN),--dry-run) $(KEYS))
+STORED = $(patsubst %/runs,%,$(wildcard results/full/runs results/tiny/runs))
+
+.PHONY: setup demo reproduce-table1 ablations figures test lint tiny-models
 
 setup: $(INSTALLED)
 
@@ -16,8 +28,19 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 demo: setup
-	$(BIN)/dllm-bench run -m model=tiny_masked decoder=vanilla,fast_dllm \
-		decoder.tokens_per_step=1,8 task=sudoku,running_totals limit=50 output_dir=results/demo
+	$(BIN)/dllm-bench run -m model=tiny_masked,tiny_gemma task=running_totals limit=30 \
+		decoder=vanilla,fast_dllm,eb_decode,lsp,oba,flowblock output_dir=results/demo
+	$(BIN)/dllm-bench report results/demo >/dev/null
+
+reproduce-table1: setup
+	$(REPRODUCE)
+
+ablations: setup
+	$(REPRODUCE) table=ablations
+
+figures: setup
+	$(if $(or $(DIR),$(STORED)),,$(error No stored runs. Run `make reproduce-table1 SCALE=tiny`, or name a folder as DIR=))
+	for folder in $(if $(DIR),'$(DIR)',$(STORED)); do $(BIN)/dllm-bench report "$$folder" >/dev/null || exit; done
 
 test: setup
 	$(BIN)/python -m pytest -n 2 --dist loadfile

@@ -11,6 +11,7 @@ gen_length: 256
 stop_at_eos: false
 batch_size: 1
 seed: 0
+data_seed: null  # of the items and shots; null: the seed
 limit: null
 baseline: vanilla
 trace_items: null  # null: one item in 16, and at most 8

@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from dllm_bench.cli import main
+from dllm_bench.report.summary import readable_runs, write_summary
 
 COMMAND = [sys.executable, "-m", "dllm_bench"]
 CLOCKS = ("seconds", "decode_seconds", "model_seconds")
@@ -74,7 +75,7 @@ class Bench:
         return read_jsonl(self.folder / f"{name}.jsonl")
 
     def summary(self):
-        assert self.call("report", self.root).status == 0
+        write_summary(self.root, readable_runs(self.root)[0])
         return pd.read_csv(self.root / "summary.csv")
 
     def row(self):

@@ -35,6 +35,7 @@ class DiffusionLM(LM):
         self._spec, self._loader = spec, ModelLoader(spec.model)
         self._codec = self._loader.card.codec
         check_pair(self._loader.card, spec.decoder, spec.settings.gen_length)
+        spec.decoder.find_routers(self._loader.card, spec.settings.gen_length)
 
     def generate_until(self, requests: list[Any]) -> list[str]:
         settings = self._spec.settings

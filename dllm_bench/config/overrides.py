@@ -18,6 +18,7 @@ PATH_KEYS = {
     "task.data",
     "routers.data",
     "decoder.routers",
+    "ray.address",
 }
 
 
@@ -27,7 +28,8 @@ def parse_override(text: str) -> tuple[str, list[Any]]:
     key = key.lstrip("+")
     if not equals or not key or key.startswith("~"):
         raise ConfigError(f"Cannot read '{text}': write key=value, as in limit=10.")
-    if key in PATH_KEYS and raw != "null" and not set(raw) & set(",'\""):
+    is_path = key in PATH_KEYS or key.startswith("sources.")
+    if is_path and raw != "null" and not set(raw) & set(",'\""):
         return key, [raw]
     try:
         override = OverridesParser.create().parse_override(f"value={raw}")
@@ -43,12 +45,22 @@ def sweep_values(key: str, override: Override) -> list[Any]:
     if not override.is_sweep_override():
         return [override.value()]
     if isinstance(glob := override.value(), Glob):
-        return glob.filter(names_in(key) if key in (*GROUPS, "suite") else [])
+        return glob.filter(names_in(key) if key in (*GROUPS, "suite", "paper") else [])
     if override.is_interval_sweep():
         raise ConfigError(f"{key}: an interval has no values to list; use range(start,stop,step).")
     parser = OverridesParser.create()
     encoded = override.sweep_string_iterator()
     return [parser.parse_override(f"value={each}").value() for each in encoded]
+
+
+def single_values(overrides: list[str]) -> dict[str, Any]:
+    """For keys that cannot be swept."""
+    values = {}
+    for key, given in map(parse_override, overrides):
+        if len(given) > 1:
+            raise ConfigError(f"{key} takes one value. Quote one with a comma: \"{key}='a,b'\".")
+        values[key] = given[0]
+    return values
 
 
 def sweep_points(overrides: list[str], multirun: bool) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from dllm_bench.config.groups import (
     names_in,
     root_settings,
 )
+from dllm_bench.config.launch import LAUNCH_KEYS
 from dllm_bench.config.overrides import sweep_points
 from dllm_bench.config.pairs import decoder_class, wrong_pair
 from dllm_bench.config.presets import preset_values
@@ -34,15 +36,32 @@ BASES: dict[str, type[Options]] = {
 }
 
 
+def sources_in(overrides: dict[str, Any]) -> dict[str, Any]:
+    """`sources.NAME=` is `model.source=` for that model alone."""
+    sources = {}
+    for key, value in overrides.items():
+        if key.startswith("sources."):
+            if (name := key.removeprefix("sources.")) not in names_in("model"):
+                raise unknown("key", key, (f"sources.{each}" for each in names_in("model")))
+            sources[name] = value
+    return sources
+
+
 class Point:
     """One point of a sweep: its choice in each group, and the values given for it."""
 
     def __init__(self, overrides: dict[str, Any]) -> None:
-        self.given = {key: value for key, value in overrides.items() if key not in GROUPS}
+        self.given = {
+            key: value
+            for key, value in overrides.items()
+            if key not in GROUPS and not key.startswith("sources.")
+        }
         chosen = {group: str(overrides[group]) for group in GROUPS if group in overrides}
         model = model_config((default_choices() | chosen)["model"])
         own_choices = {group: model[group] for group in ("protocol", "decoder") if group in model}
         self.names = default_choices() | own_choices | chosen
+        if source := sources_in(overrides).get(self.names["model"]):
+            self.given = {"model.source": source} | self.given
         self.configs = {"model": model} | {
             group: group_config(group, self.names[group]) for group in GROUPS if group != "model"
         }
@@ -111,13 +130,13 @@ class Point:
         return {f"{group}.{key}": actual[key] for key in given if actual[key] != usual[key]}
 
 
-def check_keys(points: list[Point]) -> None:
-    """A key must apply somewhere in the sweep."""
+def check_keys(points: list[Point], taken_earlier: Iterable[str] = ()) -> None:
+    """A key must apply somewhere in the sweep. `taken_earlier` are the command's other keys."""
     valid = {key for point in points for key in point.keys()} | {*GROUPS, "suite"}  # noqa: SIM118
-    for key in points[0].given.keys() - valid:
+    for key in {key for point in points for key in point.given} - valid:
         group = key.partition(".")[0]
         if group not in BASES:
-            raise unknown("key", key, valid)
+            raise unknown("key", key, {*valid, *LAUNCH_KEYS, *taken_earlier} - {key})
         owners = " or ".join(sorted({point.names[group] for point in points}))
         raise unknown(
             f"{owners} key", key, (each for each in valid if each.startswith(f"{group}."))

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
 from time import perf_counter
 
 from dllm_bench.decoders.base import BaseDecoder
@@ -30,10 +29,15 @@ class Engine:
     ) -> None:
         self._model, self._settings, self._trace = model, settings, trace
         self._passes = passes_for(model, decoder, settings.gen_length)
+        self._waiting: deque[Job] = deque()
+        self._active: list[Sequence] = []
+        self._capacity = settings.batch_size
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
         """Yield each job as it ends, with its generation or its error."""
-        return chain.from_iterable(self.run_by_pass(jobs))
+        self._waiting.extend(jobs)
+        while ended := self.advance():
+            yield from ended
 
     def run_all(
         self, jobs: list[Job], on_finish: Callable[[], None] = lambda: None
@@ -47,40 +51,41 @@ class Engine:
             on_finish()
         return [results[job.id] for job in jobs]
 
-    def run_by_pass(self, jobs: Iterable[Job]) -> Iterator[list[Outcome]]:
-        """As `run`, with the jobs that end in one pass together."""
-        waiting = deque(jobs)
-        active: list[Sequence] = []
-        capacity = self._settings.batch_size
-        while waiting or active:
-            while waiting and len(active) < capacity:
-                job = waiting.popleft()
+    def add(self, job: Job) -> None:
+        self._waiting.append(job)
+
+    def advance(self) -> list[Outcome]:
+        """Run passes until some jobs end, and return those; none, if no job is left."""
+        while self._waiting or self._active:
+            while self._waiting and len(self._active) < self._capacity:
+                job = self._waiting.popleft()
                 try:
-                    active.append(self._start(job))
+                    self._active.append(self._start(job))
                 except DecodeError as error:
-                    yield [(job, error)]
-            if not active:
-                continue
-            try:
-                failures = self._passes.run(active)
-            except Exception as error:
-                if len(active) == 1:
-                    # The fault was this item's, so the others get the whole batch back.
-                    failures = {active[0]: model_failure(error)}
-                    capacity = self._settings.batch_size
-                else:
-                    # Starting over frees their caches, and gives the same answers.
-                    waiting.extendleft(each.job for each in reversed(active))
-                    active, capacity = [], len(active) // 2
-                    continue
-            ended: list[Outcome] = [
-                (each.job, failures.get(each) or each.result())
-                for each in active
-                if each.is_done or each in failures
-            ]
-            active = [each for each in active if not (each.is_done or each in failures)]
-            if ended:
-                yield ended
+                    return [(job, error)]
+            if ended := self._run_pass():
+                return ended
+        return []
+
+    def _run_pass(self) -> list[Outcome]:
+        active = self._active
+        try:
+            failures = self._passes.run(active)
+        except Exception as error:
+            if len(active) > 1:
+                # Starting over frees their caches, and gives the same answers.
+                self._waiting.extendleft(each.job for each in reversed(active))
+                self._active, self._capacity = [], len(active) // 2
+                return []
+            # The fault was this item's, so the others get the whole batch back.
+            failures = {active[0]: model_failure(error)}
+            self._capacity = self._settings.batch_size
+        self._active = [each for each in active if not (each.is_done or each in failures)]
+        return [
+            (each.job, failures.get(each) or each.result())
+            for each in active
+            if each.is_done or each in failures
+        ]
 
     def warm_up(self, job: Job) -> None:
         """A few untimed passes, so that first-call costs stay out of the first item's clock."""

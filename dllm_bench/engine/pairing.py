@@ -28,7 +28,6 @@ def check_pair(card: ModelCard, decoder: BaseDecoder, gen_length: int) -> None:
     for option in fields.keys() - decoder.options_for(kind):
         if getattr(decoder, option) != fields[option].default:
             raise ConfigError(f"decoder.{option} does not apply to a {kind} model.")
-    decoder.find_routers(card, gen_length)
     if isinstance(card, UniformCard) and isinstance(decoder, Native):
         decoder.with_sampler(card.sampler).check_blocks(gen_length)
     if isinstance(card, MaskedCard) and isinstance(decoder, Decoder):

@@ -1,7 +1,12 @@
 """A run against its baseline, on the items that both have finished."""
 
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import combinations
 from typing import Any
 
+from dllm_bench.hashing import digest
 from dllm_bench.metrics.promotion import fit_alpha
 from dllm_bench.metrics.totals import RunData, rate, ratio, total
 from dllm_bench.runs.folder import RunFolder
@@ -13,36 +18,57 @@ def decoder_changes(run: RunFolder) -> dict[str, Any]:
     return {key: value for key, value in changed.items() if key.startswith("decoder.")}
 
 
-def find_baseline(run: RunFolder, others: list[RunFolder]) -> RunFolder | None:
-    """The baseline decoder as the protocol sets it; failing that, changed only as this run is."""
-    identity = run.manifest["identity"]
-    candidates = [
-        each
-        for each in others
-        if each.manifest["identity"]["conditions"] == identity["conditions"]
-        and each.manifest["names"]["decoder"] == run.manifest["config"]["baseline"]
-        and decoder_changes(each).items() <= decoder_changes(run).items()
-        and not (decoder_changes(each) and each.manifest["names"] == run.manifest["names"])
-    ]
+def conditions_key(run: RunFolder) -> str:
+    return json.dumps(run.manifest["identity"]["conditions"], sort_keys=True)
 
-    def preference(each: RunFolder) -> tuple[Any, ...]:
-        return (
-            -len(decoder_changes(each)),
-            each.manifest["identity"]["timed"] == identity["timed"],
-            each.path == run.path,
-            each.manifest["hardware"] == run.manifest["hardware"],
-            each.manifest["created"],
-        )
 
-    return max(candidates, key=preference, default=None)
+class Baselines:
+    """Finds each run's baseline among some runs."""
+
+    def __init__(self, runs: Iterable[RunFolder]) -> None:
+        self._runs: defaultdict[tuple[str, str, str], list[RunFolder]] = defaultdict(list)
+        for run in runs:
+            name = run.manifest["names"]["decoder"]
+            self._runs[conditions_key(run), name, digest(decoder_changes(run))].append(run)
+
+    def of(self, run: RunFolder) -> RunFolder | None:
+        """The baseline decoder as the protocol sets it; failing that, changed as this run is."""
+        manifest, changes = run.manifest, decoder_changes(run).items()
+        name = manifest["config"]["baseline"]
+
+        def preference(each: RunFolder) -> tuple[Any, ...]:
+            return (
+                each.manifest["identity"]["timed"] == manifest["identity"]["timed"],
+                each.path == run.path,
+                each.path.parent == run.path.parent,
+                each.manifest["hardware"] == manifest["hardware"],
+                each.manifest["created"],
+            )
+
+        for count in range(1 if name == manifest["names"]["decoder"] else len(changes) + 1):
+            shared = (digest(dict(each)) for each in combinations(changes, count))
+            keys = [(conditions_key(run), name, each) for each in shared]
+            if candidates := [each for key in keys for each in self._runs.get(key, [])]:
+                return max(candidates, key=preference)
+        return None
+
+
+def shared_keys(run: RunData, baseline: RunData) -> list[str]:
+    """The answers that both have; none, unless all were to the same prompts."""
+    shared = [key for key in run.samples if key in baseline.samples]
+    same = (run.samples[k]["prompt_hash"] == baseline.samples[k]["prompt_hash"] for k in shared)
+    return shared if all(same) else []
+
+
+def times_compare(run: RunData, baseline: RunData) -> bool:
+    return run.is_timed and baseline.is_timed and len(run.devices | baseline.devices) == 1
 
 
 def compare(run: RunData, baseline: RunData) -> dict[str, Any]:
     """Counts compare wherever the prompts are equal; times only at batch 1 on one device."""
-    shared = [id for id in run.samples if id in baseline.samples]
-    ours, theirs = ([each.samples[id] for id in shared] for each in (run, baseline))
-    if [each["prompt_hash"] for each in ours] != [each["prompt_hash"] for each in theirs]:
+    if not (shared := shared_keys(run, baseline)):
         return {}
+    ours, theirs = ([each.samples[key] for key in shared] for each in (run, baseline))
 
     def relative(top: str, bottom: str) -> float | None:
         return ratio(rate(ours, top, bottom), rate(theirs, top, bottom))
@@ -51,7 +77,7 @@ def compare(run: RunData, baseline: RunData) -> dict[str, Any]:
     alpha = None if tpf_ratio is None else tpf_ratio - 1
     fitted = fitted_alpha(ours, theirs) if promotes_onto(run, baseline) else None
     columns = {"paired_n": len(shared), "alpha": alpha, "alpha_fit": fitted}
-    if not (run.is_timed and baseline.is_timed and len(run.devices | baseline.devices) == 1):
+    if not times_compare(run, baseline):
         return columns
     r = relative("decode_seconds", "passes")
 

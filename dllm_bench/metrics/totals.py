@@ -1,8 +1,9 @@
 """A run's own metrics. Every ratio is one of sums over items; what does not apply is None."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from dllm_bench.runs.folder import ERRORS, ITEMS, SAMPLES, TRACES, VERDICTS, RunFolder
@@ -31,31 +32,47 @@ def percentage(flags: Iterable[bool]) -> float | None:
 
 @dataclass(frozen=True)
 class RunData:
-    """A run's logs, or the part of them for some items."""
+    """A run's logs, the part of them for some items, or those of several seeds together."""
 
     manifest: dict[str, Any]
     asked: int
-    samples: dict[str, Line]
-    verdicts: list[Line]
+    samples: dict[str, Line]  # without their token ids; a line's `id` is its item's
+    verdicts: dict[str, Line]  # under the same keys
     traces: list[Line]
     errors: int
 
     @classmethod
     def read(cls, run: RunFolder, only: Collection[str] | None = None) -> "RunData":
-        ids = set(run.read(ITEMS) if only is None else only)
-        samples = {id: line for id, line in run.read(SAMPLES).items() if only is None or id in ids}
-        verdicts = [line for id, line in run.read(VERDICTS).items() if id in samples]
+        ids = {line["id"] for line in run.lines(ITEMS)} if only is None else set(only)
+        samples = {}
+        for line in run.lines(SAMPLES):
+            if only is None or line["id"] in ids:
+                samples[line["id"]] = line | {"token_ids": None}
+        verdicts = {id: line for id, line in run.read(VERDICTS).items() if id in samples}
         traces = [line for id, line in run.read(TRACES).items() if id in samples]
         undecoded = (run.read(ERRORS).keys() & ids) - samples.keys()
-        graded = [line for line in verdicts if "error" not in line]
+        graded = {id: line for id, line in verdicts.items() if "error" not in line}
         errors = len(undecoded) + len(verdicts) - len(graded)
         return cls(run.manifest, len(ids | samples.keys()), samples, graded, traces, errors)
+
+    @classmethod
+    def pooled(cls, runs: Sequence["RunData"]) -> "RunData":
+        """Runs that differ only in seed."""
+        seeded = [(run.manifest["config"]["seed"], run) for run in runs]
+        return cls(
+            runs[0].manifest,
+            sum(run.asked for run in runs),
+            {f"{seed}/{id}": line for seed, run in seeded for id, line in run.samples.items()},
+            {f"{seed}/{id}": line for seed, run in seeded for id, line in run.verdicts.items()},
+            [line for run in runs for line in run.traces],
+            sum(run.errors for run in runs),
+        )
 
     @property
     def is_timed(self) -> bool:
         return self.manifest["identity"]["timed"]
 
-    @property
+    @cached_property
     def devices(self) -> set[str]:
         return {sample["device"] for sample in self.samples.values()}
 
@@ -69,7 +86,7 @@ class RunData:
 
 
 def quality(run: RunData) -> dict[str, Any]:
-    samples, verdicts = run.samples.values(), run.verdicts
+    samples, verdicts = run.samples.values(), run.verdicts.values()
     gen_length = run.manifest["config"]["gen_length"]
     return {
         "n": len(samples),
@@ -87,7 +104,7 @@ def quality(run: RunData) -> dict[str, Any]:
 
 def scores(run: RunData) -> dict[str, float | None]:
     """The mean of each further score that the grader gave."""
-    given = [verdict["scores"] for verdict in run.verdicts]
+    given = [verdict["scores"] for verdict in run.verdicts.values()]
     names = sorted({name for each in given for name in each})
     return {name: mean([each[name] for each in given if name in each]) for name in names}
 

@@ -27,10 +27,11 @@ class ModelCard:
             )
         if not prompt_ids:
             raise ConfigError(f"{what} has no tokens.")
-        if stray := [each for each in prompt_ids if not 0 <= each < self.vocabulary]:
-            raise ConfigError(
-                f"{what} has token id {stray[0]}; the vocabulary has {self.vocabulary} tokens."
-            )
+        for extreme in (min(prompt_ids), max(prompt_ids)):
+            if not 0 <= extreme < self.vocabulary:
+                raise ConfigError(
+                    f"{what} has token id {extreme}; the vocabulary has {self.vocabulary} tokens."
+                )
 
 
 @dataclass(frozen=True)

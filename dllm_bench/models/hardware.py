@@ -5,6 +5,7 @@ import platform
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -12,6 +13,15 @@ import torch
 from dllm_bench.errors import ConfigError
 
 WEIGHTS_SHARE = 0.8  # of a GPU's memory
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where and how a model is held, by this process or by a worker."""
+
+    devices: tuple[torch.device, ...]
+    dtype: torch.dtype
+    name: str
 
 
 def choose_device(name: str) -> torch.device:

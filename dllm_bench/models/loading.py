@@ -29,10 +29,14 @@ def reader_for(checkpoint: Checkpoint, spec: ModelSpec) -> Reader:
 class ModelLoader:
     """Reads and checks all but the weights' values; `load` then reads those."""
 
-    def __init__(self, spec: ModelSpec) -> None:
-        self.spec = spec
-        self.devices = tuple(map(hardware.choose_device, spec.device.split("+")))
-        self.dtype = hardware.choose_dtype(spec.dtype, self.devices[0])
+    def __init__(self, spec: ModelSpec, elsewhere: hardware.Placement | None = None) -> None:
+        """With `elsewhere`, it only describes a model that another machine will load."""
+        self.spec, self._elsewhere = spec, elsewhere
+        if elsewhere:
+            self.devices, self.dtype = elsewhere.devices, elsewhere.dtype
+        else:
+            self.devices = tuple(map(hardware.choose_device, spec.device.split("+")))
+            self.dtype = hardware.choose_dtype(spec.dtype, self.devices[0])
         self.checkpoint = Checkpoint.locate(spec.source, spec.revision)
         self._reader = reader_for(self.checkpoint, spec)
         self.card = self._reader.card
@@ -43,9 +47,17 @@ class ModelLoader:
             )
         if len(self.devices) > 1 and not self._reader.can_split:
             raise ConfigError("Only DiffusionGemma can be split over several devices.")
-        self._fit_in_memory()
+        self.parameters = self._reader.parameters()
+        if not elsewhere:
+            self._fit_in_memory()
         if not self.checkpoint.hub_id:
             self._reader.check_weights()
+
+    @property
+    def placement(self) -> hardware.Placement:
+        return self._elsewhere or hardware.Placement(
+            self.devices, self.dtype, hardware.devices_name(self.devices)
+        )
 
     def load(self) -> Model:
         self._reader.check_weights()
@@ -61,7 +73,7 @@ class ModelLoader:
 
     def _fit_in_memory(self) -> None:
         """On a CPU, a model that is too large would get the process killed without a word."""
-        needed = self._reader.parameters() * self.dtype.itemsize
+        needed = self.parameters * self.dtype.itemsize
         if self._reader.can_split and self.spec.device == "auto":
             self.devices = hardware.enough_gpus(needed) or self.devices
         if needed > (total := sum(map(hardware.total_memory, set(self.devices)))):

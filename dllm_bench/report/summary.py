@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Collection
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,13 @@ import pandas as pd
 
 from dllm_bench.errors import StorageError
 from dllm_bench.metrics import totals
-from dllm_bench.metrics.comparison import compare, find_baseline
+from dllm_bench.metrics.comparison import Baselines, compare
 from dllm_bench.metrics.dynamics import curves, dynamics
+from dllm_bench.metrics.estimates import relative_rate, score_difference, score_estimate, spread
 from dllm_bench.metrics.promotion import block_diagnostics
 from dllm_bench.metrics.totals import RunData
+from dllm_bench.report.files import csv_text, write_file
 from dllm_bench.runs.folder import TRACES, RunFolder, find_runs
-from dllm_bench.runs.jsonl import replace_file
 
 logger = logging.getLogger(__name__)
 LONGEST_OPTION = 40
@@ -32,19 +33,21 @@ COLUMNS = """
     passes_denoise passes_prefill passes_append blocks passes_per_block live_1 live_2 live_3 live_4
     promoted_final promoted_final_on_entry fresh_final promoted_survival fresh_survival
     flip_rate_overall delay delay_1 delay_3 delay_5 delay_10 decoder_overhead
+    accuracy_low accuracy_high accuracy_change accuracy_change_low accuracy_change_high mcnemar_p
+    speedup_low speedup_high folder
 """.split()  # noqa: SIM905
+
+
+def option_text(key: str, value: Any) -> str:
+    text = value if isinstance(value, str) and value.isprintable() else json.dumps(value)
+    return f"{key}={text if len(text) <= LONGEST_OPTION else f'...{text[-LONGEST_OPTION:]}'}"
 
 
 def describe(run: RunFolder) -> dict[str, Any]:
     manifest = run.manifest
     conditions = manifest["identity"]["conditions"]
-    options = []
-    for key, value in manifest["changed"].items():
-        if key in IN_OTHER_COLUMNS:
-            continue
-        text = value if isinstance(value, str) and value.isprintable() else json.dumps(value)
-        short = text if len(text) <= LONGEST_OPTION else f"...{text[-LONGEST_OPTION:]}"
-        options.append(f"{key}={short}")
+    changed = manifest["changed"].items()
+    options = [option_text(key, value) for key, value in changed if key not in IN_OTHER_COLUMNS]
     return {
         **manifest["names"],
         **{key: conditions[key] for key in ("stop_at_eos", "gen_length", "seed", "dtype")},
@@ -56,16 +59,38 @@ def describe(run: RunFolder) -> dict[str, Any]:
     }
 
 
-def summary_row(
-    run: RunFolder, others: list[RunFolder], only: Collection[str] | None = None
-) -> dict[str, Any]:
-    """`others` may hold its baseline; `only` narrows the row to some items."""
-    data = RunData.read(run, only)
+def summary_row(run: RunFolder, data: RunData, baseline: RunData | None) -> dict[str, Any]:
     row = describe(run) | totals.quality(data) | totals.speed(data) | dynamics(data.traces)
     row |= block_diagnostics(data.samples.values())
-    if baseline := find_baseline(run, others):
-        row |= {"baseline": baseline.path.name} | compare(data, RunData.read(baseline, only))
+    row = spread("accuracy", score_estimate(data)) | row
+    if baseline:
+        row |= compare(data, baseline)
+    if baseline and baseline is not data:
+        difference, p = score_difference(data, baseline)
+        speedup = relative_rate(data, baseline, "answer_tokens", "seconds")
+        row |= spread("accuracy_change", difference) | spread("speedup", speedup) | {"mcnemar_p": p}
     return totals.scores(data) | row
+
+
+def summary_rows(
+    runs: list[RunFolder], others: list[RunFolder], only: dict[Path, list[str]] | None = None
+) -> list[dict[str, Any]]:
+    """`others` may hold the baselines; `only` narrows a run to some items.
+
+    No more than a run and its baseline are in memory at once.
+    """
+    baselines, by_baseline = Baselines(others), defaultdict(list)
+    for run in runs:
+        by_baseline[baselines.of(run)].append(run)
+    rows = {}
+    for baseline, compared in by_baseline.items():
+        theirs = RunData.read(baseline) if baseline else None
+        for run in compared:
+            is_read = run == baseline and not only
+            data = theirs if theirs and is_read else RunData.read(run, (only or {}).get(run.path))
+            row = summary_row(run, data, data if run == baseline else theirs)
+            rows[run] = row | {"baseline": baseline and baseline.path.name}
+    return [rows[run] for run in runs]
 
 
 def to_frame(rows: list[dict[str, Any]]) -> pd.DataFrame:
@@ -88,18 +113,12 @@ def readable_runs(root: Path) -> tuple[list[RunFolder], int]:
 
 
 def write_summary(root: Path, runs: list[RunFolder]) -> pd.DataFrame:
-    frame = to_frame([summary_row(run, runs) for run in runs])
+    frame = to_frame(summary_rows(runs, runs))
+    frame["folder"] = [run.path.relative_to(root).parent.as_posix() for run in runs]
     frame = frame.sort_values(["model", "task", "decoder", "options", "seed"], ignore_index=True)
     stages = [
         {"run": run.path.name} | row for run in runs for row in curves([*run.read(TRACES).values()])
     ]
-    write_csv(root / "summary.csv", frame)
-    write_csv(root / "curves.csv", pd.DataFrame(stages, columns=CURVE_COLUMNS))
+    write_file(root / "summary.csv", csv_text(frame))
+    write_file(root / "curves.csv", csv_text(pd.DataFrame(stages, columns=CURVE_COLUMNS)))
     return frame
-
-
-def write_csv(path: Path, frame: pd.DataFrame) -> None:
-    try:
-        replace_file(path, frame.to_csv(index=False).encode())
-    except OSError as error:
-        raise StorageError(f"Cannot write {path}: {error.strerror}.") from None

@@ -21,9 +21,8 @@ def probabilities(logits: Tensor) -> Floats:
     return logits[0].sigmoid().numpy().astype(np.float64)
 
 
-def embeddings_of(model: MaskedModel, tokens: Tensor) -> Tensor:
-    """The model's frozen input embeddings, in fp32 on the host."""
-    table = model.network.token_embeddings()
+def embeddings_of(table: Tensor, tokens: Tensor) -> Tensor:
+    """Rows of the model's frozen input embeddings, in fp32 on the host."""
     return table[tokens.to(table.device)].float().cpu()
 
 
@@ -31,8 +30,8 @@ def block_selector(router: StoredRouter, model: MaskedModel) -> Callable[[Predic
     network = router.load()
     # Projected once, in pieces, so that choosing a block never waits on the device.
     pieces = torch.arange(model.card.vocabulary).split(8192)
-    project = network.get_submodule("token")
-    projected = torch.cat([project(embeddings_of(model, each)) for each in pieces])
+    project, table = network.get_submodule("token"), model.network.token_embeddings()
+    projected = torch.cat([project(embeddings_of(table, each)) for each in pieces])
     network.token = torch.nn.Identity()
 
     def readiness(masks: Prediction) -> Floats:

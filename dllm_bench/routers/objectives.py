@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from dllm_bench.models.model import MaskedModel
 from dllm_bench.routers.inference import embeddings_of
 from dllm_bench.routers.shards import Batch
 
@@ -17,13 +16,13 @@ NEGATIVE_WEIGHT = 2.0
 Loss = Callable[[nn.Module, Batch], Tensor]  # one value for each real position
 
 
-def lbs_losses(model: MaskedModel, network: nn.Module, batch: Batch) -> Tensor:
+def lbs_losses(embeddings: Tensor, network: nn.Module, batch: Batch) -> Tensor:
     """Their mean is mean(s * CE) - mean(s): selecting pays where the model's loss is below 1."""
     longest = int(batch["is_real"].sum(dim=1).max())
     entropy, top, loss, is_real = (
         batch[key][:, :longest] for key in ("entropy", "top", "loss", "is_real")
     )
-    selected = network(entropy, embeddings_of(model, top), ~is_real).sigmoid()
+    selected = network(entropy, embeddings_of(embeddings, top), ~is_real).sigmoid()
     return (selected * (loss - 1))[is_real]
 
 

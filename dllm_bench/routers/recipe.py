@@ -1,6 +1,6 @@
 """From the overrides of `train-routers` to what is to be trained, checked before any work."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from dllm_bench.errors import ConfigError, unknown
 from dllm_bench.hashing import digest, hash_files
 from dllm_bench.models.card import MaskedCard
 from dllm_bench.models.loading import ModelLoader
+from dllm_bench.models.spec import ModelSpec
+from dllm_bench.routers.networks import NETWORKS
 from dllm_bench.routers.prompts import (
     GeneratedPrompts,
     QuestionPrompts,
@@ -22,11 +24,12 @@ from dllm_bench.routers.prompts import (
     training_file,
 )
 from dllm_bench.routers.settings import RouterSettings
-from dllm_bench.routers.storage import default_folder
+from dllm_bench.routers.storage import default_folder, router_path
 from dllm_bench.tasks.generated import GeneratedTask
 
 KEYS = {
     "model",
+    "sources",
     "routers",
     "protocol",
     "gen_length",
@@ -36,6 +39,7 @@ KEYS = {
     "data_root",
 }
 BATCH_SIZE = 16
+LoaderFor = Callable[[ModelSpec], ModelLoader]
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,10 @@ class Recipe:
     engine: EngineSettings
     folder: Path
     prompts: Prompts
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        return {kind: router_path(self.folder, kind, self.engine.gen_length) for kind in NETWORKS}
 
     @property
     def id(self) -> str:
@@ -90,8 +98,13 @@ def question_prompts(settings: RouterSettings, gsm8k: RunSpec) -> Prompts:
     return Prompts(lbs, lps, basis)
 
 
-def plan_recipes(overrides: list[str]) -> list[Recipe]:
+def plan_recipes(overrides: list[str], loader_for: LoaderFor = ModelLoader) -> list[Recipe]:
     [values] = sweep_points(overrides, multirun=False)
+    return recipes_for(values, loader_for)
+
+
+def recipes_for(given: dict[str, Any], loader_for: LoaderFor) -> list[Recipe]:
+    values = dict(given)
     for key in (each for each in values if each.partition(".")[0] not in KEYS):
         raise unknown("key", key, KEYS | {f"routers.{n}" for n in RouterSettings.model_fields})
     options = [key for key in values if key.startswith("routers.")]
@@ -106,7 +119,7 @@ def plan_recipes(overrides: list[str]) -> list[Recipe]:
     gsm8k = run_of("gsm8k")
     budget = str(budget or ("tiny" if gsm8k.names["protocol"] == "tiny" else "paper"))
     settings = build("routers", group_config("routers", budget), RouterSettings, own)
-    loader = ModelLoader(gsm8k.model)
+    loader = loader_for(gsm8k.model)
     if not isinstance(loader.card, MaskedCard):
         raise ConfigError(f"Routers are for masked models, and {gsm8k.names['model']} is not one.")
     if settings.tasks and not settings.data:
@@ -115,8 +128,8 @@ def plan_recipes(overrides: list[str]) -> list[Recipe]:
         by_length = {gsm8k.settings.gen_length: question_prompts(settings, gsm8k)}
     loader.card.check_fit([0], max(by_length), "The shortest prompt")
     folder = Path(values.get("output_dir") or default_folder(loader.card)).expanduser()
-    given = gsm8k.settings.model_dump(include={"batch_size", "seed"}) | {"stop_at_eos": True}
+    shared = gsm8k.settings.model_dump(include={"batch_size", "seed"}) | {"stop_at_eos": True}
     return [
-        Recipe(loader, settings, EngineSettings(gen_length=length, **given), folder, prompts)
+        Recipe(loader, settings, EngineSettings(gen_length=length, **shared), folder, prompts)
         for length, prompts in by_length.items()
     ]

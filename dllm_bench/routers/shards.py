@@ -1,7 +1,7 @@
 """Arrays on disk, a file for each chunk: what makes training resumable, and its memory flat."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +19,11 @@ def read_shard(path: Path) -> Arrays:
         return dict(file)
 
 
-def ensure_shard(path: Path, make: Callable[[], Arrays]) -> Path:
+def write_shard(path: Path, arrays: Arrays) -> None:
     """A shard appears whole or not at all, so one that exists is done."""
-    if not path.exists():
-        content = io.BytesIO()
-        np.savez_compressed(content, **make())  # type: ignore[arg-type]
-        replace_file(path, content.getvalue())
-    return path
+    content = io.BytesIO()
+    np.savez_compressed(content, **arrays)  # type: ignore[arg-type]
+    replace_file(path, content.getvalue())
 
 
 def batches(

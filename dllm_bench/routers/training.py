@@ -2,55 +2,50 @@
 
 import logging
 import shutil
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
-from itertools import islice
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from dllm_bench.engine.arrays import Integers
-from dllm_bench.engine.results import Job
-from dllm_bench.errors import CheckpointError, DataError
-from dllm_bench.models.model import MaskedModel
+from dllm_bench.errors import CheckpointError
 from dllm_bench.routers import objectives
-from dllm_bench.routers.examples import TEST, VALIDATION, Arrays, ExampleMaker
+from dllm_bench.routers.examples import TEST, VALIDATION
 from dllm_bench.routers.fitting import Fit
+from dllm_bench.routers.generation import fetch_embeddings, make_examples
 from dllm_bench.routers.networks import NETWORKS
 from dllm_bench.routers.recipe import Recipe
-from dllm_bench.routers.shards import batches, ensure_shard, read_shard
-from dllm_bench.routers.storage import StoredRouter, router_path, save_router
-from dllm_bench.runs.progress import Progress
+from dllm_bench.routers.shards import batches
+from dllm_bench.routers.storage import StoredRouter, save_router
 from dllm_bench.runs.writer import open_run
+from dllm_bench.workers.choice import Workers
+from dllm_bench.workers.work import Pool
 
 logger = logging.getLogger(__name__)
-FEWEST_PROMPTS = 10  # one each for validation and test
 LPS_DECAY = 0.97
 
 
 class RouterTraining:
-    def __init__(self, recipe: Recipe, model: MaskedModel, work: Path) -> None:
-        self._recipe, self._settings, self._model, self._work = recipe, recipe.settings, model, work
+    def __init__(self, recipe: Recipe, pool: Pool, work: Path) -> None:
+        self._recipe, self._settings, self._pool, self._work = recipe, recipe.settings, pool, work
         self._prompts_used = 0  # by the latest stage
-        self._maker = ExampleMaker(model, recipe.engine, recipe.settings.block_length)
 
     def train_lbs(self) -> None:
-        settings = self._settings
-        make = partial(self._maker.masked, repeats=settings.lbs_masks)
-        shards = self._examples("lbs", self._recipe.prompts.lbs, settings.lbs_prompts, make)
-        losses = partial(objectives.lbs_losses, self._model)
+        settings, shards = self._settings, self._examples("lbs")
+        embeddings = fetch_embeddings(self._recipe.loader, self._pool)
+        losses = partial(objectives.lbs_losses, embeddings)
         budget = (settings.lbs_epochs, settings.lbs_batch_size, settings.lbs_learning_rate)
         fit = Fit("lbs", losses, self._validation_loss(losses, shards), shards, *budget)
-        width = self._model.network.token_embeddings().shape[1]
-        self._fit(fit, {"model_width": width, "length": self._recipe.engine.gen_length})
+        self._fit(
+            fit, {"model_width": embeddings.shape[1], "length": self._recipe.engine.gen_length}
+        )
 
     def train_lps_and_filter(self) -> None:
-        settings = self._settings
-        prompts, size = self._recipe.prompts.lps, settings.lps_batch_size
-        shards = self._examples("lps", prompts, settings.lps_prompts, self._maker.replayed)
+        settings, shards = self._settings, self._examples("lps")
+        size = settings.lps_batch_size
 
         def calibration(network: nn.Module) -> dict[str, Any]:
             validation = batches(shards, VALIDATION, size)
@@ -99,41 +94,8 @@ class RouterTraining:
             objectives.mean_loss(losses, network, batches(shards, VALIDATION, size)),
         )
 
-    def _jobs(self, prompts: Iterable[str], wanted: int) -> Iterator[list[Job]]:
-        room = self._model.card.context_length - self._recipe.engine.gen_length
-        fitting = (ids for ids in map(self._model.encode, prompts) if len(ids) <= room)
-        jobs = (Job(str(at), ids) for at, ids in enumerate(islice(fitting, wanted)))
-        while chunk := list(islice(jobs, self._settings.chunk)):
-            yield chunk
-
-    def _examples(
-        self,
-        name: str,
-        prompts: Iterable[str],
-        wanted: int,
-        make: Callable[[list[Job], Integers], Arrays],
-    ) -> list[Path]:
-        source = "lbs" if prompts is self._recipe.prompts.lbs else name
-        shards, count = [], 0
-        with Progress(f"generating and replaying for {name}", wanted, unit="prompt") as progress:
-            for jobs in self._jobs(prompts, wanted):
-                span = f"{count}-{count + len(jobs)}.npz"
-                path = self._work / f"{source}-responses-{span}"
-                tokens = read_shard(ensure_shard(path, partial(self._maker.responses, jobs)))[
-                    "tokens"
-                ]
-                shards.append(
-                    ensure_shard(self._work / f"{name}-{span}", partial(make, jobs, tokens))
-                )
-                count += len(jobs)
-                progress.advance(len(jobs))
-        if count < FEWEST_PROMPTS:
-            raise DataError(f"Only {count} prompts can be used; training needs {FEWEST_PROMPTS}.")
-        if count < wanted:
-            logger.warning(
-                "Only %d of the %d prompts asked for exist and fit the context.", count, wanted
-            )
-        self._prompts_used = count
+    def _examples(self, kind: str) -> list[Path]:
+        shards, self._prompts_used = make_examples(self._recipe, kind, self._pool, self._work)
         return shards
 
     def _fit(
@@ -150,7 +112,7 @@ class RouterTraining:
             "kind": fit.name,
             "model": recipe.loader.spec.source,
             "model_revision": recipe.loader.checkpoint.revision,
-            "vocabulary": self._model.card.vocabulary,
+            "vocabulary": recipe.loader.card.vocabulary,
             "length": length,
             "block_length": self._settings.block_length,
             "sizes": sizes,
@@ -160,7 +122,7 @@ class RouterTraining:
             "validation_loss": {"untrained": scores[0][-1], "trained": min(scores[1:])[-1]},
             "recipe": recipe.id,
         }
-        path = router_path(recipe.folder, fit.name, length)
+        path = recipe.paths[fit.name]
         if path.exists() and (earlier := recipe_of(path)) != recipe.id:
             kept = recipe.folder / f"replaced-{earlier}"
             kept.mkdir(exist_ok=True)
@@ -176,21 +138,21 @@ def recipe_of(path: Path) -> str | None:
         return None
 
 
-def train_routers(recipes: list[Recipe]) -> list[StoredRouter]:
-    load = cache(recipes[0].loader.load)
+def lacking_routers(recipe: Recipe) -> set[str]:
+    return {kind for kind, path in recipe.paths.items() if recipe_of(path) != recipe.id}
+
+
+def train_routers(recipes: list[Recipe], workers: Workers) -> list[StoredRouter]:
     routers: list[StoredRouter] = []
     for recipe in recipes:
-        paths = {
-            kind: router_path(recipe.folder, kind, recipe.engine.gen_length) for kind in NETWORKS
-        }
-        if lacking := {kind for kind, path in paths.items() if recipe_of(path) != recipe.id}:
+        if lacking := lacking_routers(recipe):
             logger.info("Training routers for length %d", recipe.engine.gen_length)
             with open_run(recipe.folder / f"work-{recipe.id}") as work:
-                training = RouterTraining(recipe, cast(MaskedModel, load()), work.path)
+                training = RouterTraining(recipe, workers.pool_for(recipe.loader), work.path)
                 if "lbs" in lacking:
                     training.train_lbs()
                 if lacking - {"lbs"}:
                     training.train_lps_and_filter()
             shutil.rmtree(work.path, ignore_errors=True)
-        routers += map(StoredRouter.open, paths.values())
+        routers += map(StoredRouter.open, recipe.paths.values())
     return routers

@@ -1,36 +1,42 @@
-"""Decodes what a run still lacks, storing each item as it ends."""
+"""A worker's part of a group of runs: it decodes items, and returns what is to be stored."""
 
-import math
-from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from typing import NamedTuple, cast
 
+import numpy as np
+
+from dllm_bench.decoders.base import BaseDecoder
 from dllm_bench.engine.loop import Engine
-from dllm_bench.engine.results import Generation, Job
-from dllm_bench.errors import DecodeError
+from dllm_bench.engine.results import UNSEEN, Generation, Job
+from dllm_bench.engine.settings import EngineSettings
+from dllm_bench.errors import BenchError, CheckpointError, ConfigError
 from dllm_bench.hashing import digest
 from dllm_bench.metrics.traces import trace_counts
 from dllm_bench.models.hardware import devices_name
 from dllm_bench.models.model import Model
-from dllm_bench.runs.folder import ERRORS, SAMPLES, TRACES
 from dllm_bench.runs.jsonl import Line
-from dllm_bench.runs.plan import RunPlan
-from dllm_bench.runs.progress import Progress
-from dllm_bench.runs.writer import RunWriter
+from dllm_bench.runs.plan import outside_code_hash, router_hashes
+from dllm_bench.workers.work import Items
 
-TRACE_ONE_IN, MOST_TRACED = 16, 8
-GetModel = Callable[[], Model]  # called only if there is something to decode
+
+class Key(NamedTuple):
+    run: int  # its place in the group
+    is_traced: bool
+    id: str
+
+
+@dataclass(frozen=True)
+class Traced:
+    line: Line
+    arrays: dict[str, np.ndarray]
 
 
 def prompt_hash(job: Job) -> str:
     return digest(list(job.prompt_ids))[:16]
 
 
-def lacking(jobs: list[Job], stored: dict[str, Line]) -> list[Job]:
-    return [job for job in jobs if stored.get(job.id, {}).get("prompt_hash") != prompt_hash(job)]
-
-
 def sample_line(job: Job, generation: Generation, device: str) -> Line:
-    counts = asdict(generation)
+    counts = dict(vars(generation))
     del counts["trace"]
     prompt_tokens = len(counts.pop("prompt_ids"))
     head = {"id": job.id, "prompt_hash": prompt_hash(job), "prompt_tokens": prompt_tokens}
@@ -38,42 +44,83 @@ def sample_line(job: Job, generation: Generation, device: str) -> Line:
     return head | counts | {"serving_passes": serving_passes, "device": device}
 
 
-def decode_samples(plan: RunPlan, run: RunWriter, get_model: GetModel) -> None:
-    spec = plan.spec
-    if not (jobs := lacking(plan.jobs, run.folder.read(SAMPLES))):
-        return
-    model = get_model()
-    engine, device = Engine(model, spec.decoder, spec.settings), devices_name(model.devices)
-    engine.warm_up(jobs[0])
-    with Progress(spec.label, len(plan.jobs), done=len(plan.jobs) - len(jobs)) as progress:
-        for ended in engine.run_by_pass(jobs):
-            finished = [(job, each) for job, each in ended if isinstance(each, Generation)]
-            run.append(SAMPLES, *(sample_line(job, each, device) for job, each in finished))
-            for job, outcome in ended:
-                if isinstance(outcome, DecodeError):
-                    run.append(ERRORS, {"id": job.id, "error": str(outcome)})
-                    progress.warn_once(job.id, str(outcome))
-                progress.advance()
+def traced(job: Job, generation: Generation, model: Model) -> Traced:
+    """With the text of each token in it, so that a replay needs no tokenizer."""
+    trace, tokens = generation.trace, np.array(generation.token_ids)
+    assert trace
+    seen = np.setdiff1d(np.append(trace.top_token, tokens), [UNSEEN])
+    arrays = asdict(trace) | {
+        "token_ids": tokens,
+        "answer_tokens": np.array(generation.answer_tokens),
+        "text": np.array(generation.text),
+        "piece_ids": seen,
+        "pieces": np.array([model.card.codec.token_text(each) for each in seen.tolist()]),
+    }
+    counts = trace_counts(trace, generation.token_ids[: generation.answer_tokens])
+    return Traced({"id": job.id, "prompt_hash": prompt_hash(job)} | counts, arrays)
 
 
-def decode_traces(plan: RunPlan, run: RunWriter, get_model: GetModel) -> None:
-    """Decode the first few items again, off the clock."""
-    spec, finished = plan.spec, run.folder.read(SAMPLES)
-    if (count := spec.settings.trace_items) is None:
-        count = min(math.ceil(len(plan.jobs) / TRACE_ONE_IN), MOST_TRACED)
-    sampled = [job for job in plan.jobs[:count] if job.id in finished]
-    if not (jobs := lacking(sampled, run.folder.read(TRACES))):
-        return
-    engine = Engine(get_model(), spec.decoder, spec.settings, trace=True)
-    with Progress("  tracing", len(jobs), is_minor=True) as progress:
-        for job, outcome in engine.run(jobs):
-            if isinstance(outcome, DecodeError):
-                progress.warn_once(job.id, f"no trace. {outcome}")
-            elif outcome.trace:
-                file = run.write_trace(job.id, outcome.trace, outcome.token_ids)
-                head = {"id": job.id, "prompt_hash": prompt_hash(job), "file": file}
-                run.append(
-                    TRACES,
-                    head | trace_counts(outcome.trace, outcome.token_ids[: outcome.answer_tokens]),
-                )
-            progress.advance()
+@dataclass(frozen=True)
+class PlannedDecoder:
+    decoder: BaseDecoder
+    code_hash: str | None  # None where the worker is the process that planned it
+    router_hashes: dict[str, str]
+
+    def engine(self, model: Model, settings: EngineSettings, trace: bool) -> Engine:
+        """A worker reads files later, and perhaps elsewhere, than the process that planned."""
+        if self.code_hash and outside_code_hash(self.decoder, as_imported=True) != self.code_hash:
+            raise ConfigError("The decoder's file has changed since the command started.")
+        if router_hashes(self.decoder, model.card, settings.gen_length) != self.router_hashes:
+            raise CheckpointError("The routers have changed since the command started.")
+        return Engine(model, self.decoder, settings, trace)
+
+
+@dataclass(frozen=True)
+class DecodingWork:
+    decoders: list[PlannedDecoder]  # one for each run
+    settings: EngineSettings
+
+    @property
+    def capacity(self) -> int:
+        return self.settings.batch_size
+
+    def start(self, model: Model) -> "DecodingSession":
+        return DecodingSession(self, model)
+
+
+class DecodingSession:
+    def __init__(self, work: DecodingWork, model: Model) -> None:
+        self._work, self._model, self._device = work, model, devices_name(model.devices)
+        self._engines: dict[tuple[int, bool], Engine] = {}
+        self._in_hand: dict[Key, None] = {}
+
+    def step(self, items: Items) -> Items:
+        refused: Items = {}
+        for key, job in cast(dict[Key, Job], items).items():
+            try:
+                self._engine(key, job).add(job)
+            except BenchError as error:  # one decoder's fault, which must not stop the others
+                refused[key] = error
+            else:
+                self._in_hand[key] = None
+        return refused or self._advance(next(iter(self._in_hand)))
+
+    def _advance(self, oldest: Key) -> Items:
+        results: Items = {}
+        for job, outcome in self._engines[oldest.run, oldest.is_traced].advance():
+            del self._in_hand[key := oldest._replace(id=job.id)]
+            if isinstance(outcome, BenchError):
+                results[key] = outcome
+            elif key.is_traced:
+                results[key] = traced(job, outcome, self._model)
+            else:
+                results[key] = sample_line(job, outcome, self._device)
+        return results
+
+    def _engine(self, key: Key, job: Job) -> Engine:
+        if (lane := (key.run, key.is_traced)) not in self._engines:
+            planned = self._work.decoders[key.run]
+            self._engines[lane] = planned.engine(self._model, self._work.settings, key.is_traced)
+            if not key.is_traced:
+                self._engines[lane].warm_up(job)
+        return self._engines[lane]

@@ -1,6 +1,7 @@
 """Reads a run from disk. docs/runs.md describes the format."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -34,9 +35,12 @@ class RunFolder:
             )
         return manifest
 
+    def lines(self, log: str) -> Iterator[Line]:
+        return read_lines(self.path / log)
+
     def read(self, log: str) -> dict[str, Line]:
         """A log's lines by item id; a later line replaces an earlier one."""
-        return {line["id"]: line for line in read_lines(self.path / log)}
+        return {line["id"]: line for line in self.lines(log)}
 
 
 def find_runs(root: Path) -> list[RunFolder]:

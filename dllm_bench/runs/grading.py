@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from threading import Event
 
 from dllm_bench.errors import BenchError, first_line
 from dllm_bench.hashing import digest
@@ -12,7 +13,7 @@ from dllm_bench.runs.writer import RunWriter
 from dllm_bench.tasks.base import Task
 
 
-def grade_run(run: RunWriter, task: Task, again: bool = False) -> None:
+def grade_run(run: RunWriter, task: Task, again: bool = False, stop: Event | None = None) -> None:
     """Grade each answer that has no verdict from this very grader, or all of them `again`."""
     grader, folder = task.make_grader(), run.folder
     items, samples, verdicts = folder.read(ITEMS), folder.read(SAMPLES), folder.read(VERDICTS)
@@ -46,5 +47,7 @@ def grade_run(run: RunWriter, task: Task, again: bool = False) -> None:
                 if "error" in verdict:
                     progress.warn_once(verdict["id"], f"not graded. {verdict['error']}")
                 progress.advance()
+                if stop and stop.is_set():
+                    break
     finally:
         pool.shutdown(cancel_futures=True)

@@ -4,8 +4,11 @@ import json
 import logging
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import orjson
 
 logger = logging.getLogger(__name__)
 Line = dict[str, Any]
@@ -13,6 +16,14 @@ Line = dict[str, Any]
 
 def encode_line(record: Line) -> bytes:
     return json.dumps(record, default=str).encode() + b"\n"
+
+
+def decode_line(line: bytes) -> Any:
+    """None if it is damaged. orjson is much faster, but refuses NaN and lone surrogates."""
+    for loads in (orjson.loads, json.loads):
+        with suppress(ValueError):
+            return loads(line)
+    return None
 
 
 def read_lines(path: Path) -> Iterator[Line]:
@@ -23,11 +34,7 @@ def read_lines(path: Path) -> Iterator[Line]:
         for number, line in enumerate(file, 1):
             if not line.endswith(b"\n") or not line.strip():
                 continue
-            try:
-                record = json.loads(line)
-            except ValueError:
-                record = None
-            if isinstance(record, dict) and "id" in record:
+            if isinstance(record := decode_line(line), dict) and "id" in record:
                 yield record
             else:
                 logger.warning("%s, line %d is damaged; running again redoes it.", path, number)

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from dllm_bench.hashing import digest
-from dllm_bench.models.hardware import devices_name
 from dllm_bench.runs.folder import FORMAT_VERSION
 from dllm_bench.runs.plan import RunPlan
 
@@ -39,7 +38,7 @@ def manifest_for(plan: RunPlan, stored: dict[str, Any] | None) -> dict[str, Any]
     environment = {
         "versions": versions(),
         "hardware": {
-            "device": devices_name(plan.loader.devices),
+            "device": plan.loader.placement.name,
             "cuda": torch.version.cuda,
             "system": f"{platform.system()} {platform.machine()}",
         },

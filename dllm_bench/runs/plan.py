@@ -3,8 +3,9 @@
 import inspect
 import logging
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +15,33 @@ from dllm_bench.decoders.base import BaseDecoder
 from dllm_bench.engine.pairing import check_pair
 from dllm_bench.engine.results import Job
 from dllm_bench.hashing import digest
+from dllm_bench.models.card import ModelCard
 from dllm_bench.models.hardware import dtype_name
 from dllm_bench.models.loading import ModelLoader
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.tasks.base import Selection
 
 logger = logging.getLogger(__name__)
+first_content = cache(Path.read_bytes)
 
 
-def outside_code_hash(decoder: BaseDecoder) -> str | None:
-    """Our decoders have versions. A user's is edited between runs, so its file is hashed."""
+def outside_code_hash(decoder: BaseDecoder, as_imported: bool = False) -> str | None:
+    """Our decoders have versions. A user's is edited between runs, so its file is hashed.
+
+    `as_imported` takes each file as this process first saw it.
+    """
     files = {
         inspect.getfile(each)
         for each in type(decoder).__mro__
         if issubclass(each, BaseDecoder) and not each.__module__.startswith("dllm_bench.")
     }
-    return digest(sorted(Path(file).read_bytes() for file in files)) if files else None
+    read = first_content if as_imported else Path.read_bytes
+    return digest(sorted(read(Path(file)) for file in files)) if files else None
+
+
+def router_hashes(decoder: BaseDecoder, card: ModelCard, gen_length: int) -> dict[str, str]:
+    routers = decoder.find_routers(card, gen_length)
+    return {kind: each.content_hash for kind, each in routers.items()}
 
 
 @dataclass(frozen=True)
@@ -45,8 +57,8 @@ class RunPlan:
         spec, settings = self.spec, self.spec.settings
         applied = {"_target_", *spec.decoder.options_for(self.loader.card.kind)}
         applied.discard("routers")  # their weights count, and not where they lie
-        routers = spec.decoder.find_routers(self.loader.card, settings.gen_length)
         options = {key: value for key, value in to_config(spec.decoder).items() if key in applied}
+        own_items = settings.items_seed != settings.seed
         return {
             "conditions": {
                 "model": spec.names["model"],
@@ -62,12 +74,13 @@ class RunPlan:
                 "gen_length": settings.gen_length,
                 "stop_at_eos": settings.stop_at_eos,
                 "seed": settings.seed,
+                **({"data_seed": settings.items_seed} if own_items else {}),
             },
             "decoder": spec.names["decoder"],
             "decoder_options": options,
             "decoder_version": spec.decoder.version,
             "decoder_code": outside_code_hash(spec.decoder),
-            "routers": {kind: each.content_hash for kind, each in routers.items()},
+            "routers": router_hashes(spec.decoder, self.loader.card, settings.gen_length),
             "timed": settings.batch_size == 1,
         }
 
@@ -81,41 +94,58 @@ class RunPlan:
         )
 
 
-def select_items(specs: list[RunSpec]) -> list[Selection]:
-    """Runs on the same items share them."""
-    loaded: dict[str, Selection] = {}
-    keys = [digest(to_config(each.task), each.settings.limit, each.settings.seed) for each in specs]
-    for key, spec in zip(keys, specs, strict=True):
-        if key not in loaded:
-            grader = spec.task.make_grader()
-            grader.check()
-            if lack := grader.missing():
-                logger.warning(
-                    "%s will not be graded: %s. The answers are kept for `dllm-bench regrade %s`.",
-                    *(spec.names["task"], lack, spec.settings.output_dir),
-                )
-            loaded[key] = spec.task.select(spec.settings.limit, spec.settings.seed)
-    return [loaded[key] for key in keys]
+class Planner:
+    """Runs on the same model or the same items share them."""
 
+    def __init__(self, loader_for: Callable[[ModelSpec], ModelLoader] | None = None) -> None:
+        self.loader = loader_for or cache(ModelLoader)
+        self._selections: dict[str, Selection] = {}
+        self._jobs: dict[tuple[ModelSpec, int], list[Job]] = {}
 
-def plan_runs(specs: list[RunSpec]) -> list[RunPlan]:
-    loaders: dict[ModelSpec, ModelLoader] = {}
-    for spec in specs:
-        if spec.model not in loaders:
-            loaders[spec.model] = ModelLoader(spec.model)
-        check_pair(loaders[spec.model].card, spec.decoder, spec.settings.gen_length)
-    encoded: dict[tuple[ModelSpec, int], list[Job]] = {}
-    plans = []
-    for spec, selection in zip(specs, select_items(specs), strict=True):
-        card, key = loaders[spec.model].card, (spec.model, id(selection))
-        if key not in encoded:
-            encoded[key] = [
+    def selection(self, spec: RunSpec) -> Selection:
+        limit, seed = spec.settings.limit, spec.settings.items_seed
+        if (key := digest(to_config(spec.task), limit, seed)) not in self._selections:
+            self._selections[key] = spec.task.select(limit, seed)
+        return self._selections[key]
+
+    def jobs(self, spec: RunSpec) -> list[Job]:
+        """Checks all but the routers, which may be still to train."""
+        card, length = self.loader(spec.model).card, spec.settings.gen_length
+        check_pair(card, spec.decoder, length)
+        selection = self.selection(spec)
+        if (key := (spec.model, id(selection))) not in self._jobs:
+            self._jobs[key] = [
                 Job(item.id, card.codec.encode(item.prompt)) for item in selection.items
             ]
-        for job in encoded[key]:
+        for job in self._jobs[key]:
             what = f"The prompt of {spec.names['task']} item {job.id}"
-            card.check_fit(job.prompt_ids, spec.settings.gen_length, what)
-        plans.append(RunPlan(spec, loaders[spec.model], selection, encoded[key]))
+            card.check_fit(job.prompt_ids, length, what)
+        return self._jobs[key]
+
+    def plan(self, spec: RunSpec) -> RunPlan:
+        jobs = self.jobs(spec)
+        plan = RunPlan(spec, self.loader(spec.model), self.selection(spec), jobs)
         # Fixed now: a decoder's file that is edited in mid-sweep is not the code that runs.
-        plans[-1].identity  # noqa: B018
-    return plans
+        plan.identity  # noqa: B018
+        return plan
+
+
+def grading_lacks(specs: list[RunSpec]) -> list[str]:
+    """What can be supplied after the answers are stored. Raises if a grader cannot run at all."""
+    lacks = []
+    for spec in {digest(to_config(each.task)): each for each in specs}.values():
+        grader = spec.task.make_grader()
+        grader.check()
+        if lack := grader.missing():
+            lacks.append(f"{spec.names['task']} will not be graded: {lack}")
+    return list(dict.fromkeys(lacks))
+
+
+def plan_runs(specs: list[RunSpec], planner: Planner | None = None) -> list[RunPlan]:
+    planner = planner or Planner()
+    for spec in specs:
+        check_pair(planner.loader(spec.model).card, spec.decoder, spec.settings.gen_length)
+    for lack in grading_lacks(specs):
+        folder = specs[0].settings.output_dir
+        logger.warning("%s. The answers are kept for `dllm-bench regrade %s`.", lack, folder)
+    return [planner.plan(spec) for spec in specs]

@@ -29,12 +29,17 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._bar.close()
 
     def advance(self, steps: int = 1) -> None:
         self._bar.update(steps)
         if self._bar.n - steps + 1 == self._first:
             self._bar.refresh()
+        if self._bar.n == self._bar.total:
+            self.close()
 
     def warn_once(self, id: str, cause: str) -> None:
         if cause not in self._warned:

@@ -6,14 +6,12 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
 
-from dllm_bench.engine.results import Trace
 from dllm_bench.errors import StorageError
 from dllm_bench.hashing import digest
 from dllm_bench.runs.folder import MANIFEST, RunFolder
@@ -47,28 +45,19 @@ class RunWriter:
                         append_line(self.path / log, unwritten)
                 raise
 
-    def write_trace(self, id: str, trace: Trace, token_ids: list[int]) -> str:
+    def write_trace(self, id: str, arrays: dict[str, Any]) -> str:
         """Returns the file's path within the run."""
         name, content = f"traces/{digest(id)[:16]}.npz", io.BytesIO()
-        np.savez_compressed(content, token_ids=np.array(token_ids), **asdict(trace))
+        np.savez_compressed(content, **arrays)
         (self.path / name).parent.mkdir(exist_ok=True)
         replace_file(self.path / name, content.getvalue())
         return name
 
 
 @contextmanager
-def open_run(path: Path) -> Iterator[RunWriter]:
-    """The system frees the lock when its process dies, so a killed run is never left locked."""
+def storage_errors(path: Path) -> Iterator[None]:
     try:
-        path.mkdir(parents=True, exist_ok=True)
-        with FileLock(path / ".lock", blocking=False):
-            try:
-                # Random bytes, which a compressing file system cannot shrink.
-                (path / RESERVE).write_bytes(os.urandom(RESERVE_BYTES))
-                yield RunWriter(path)
-            finally:
-                with suppress(OSError):
-                    (path / RESERVE).unlink()
+        yield
     except Timeout:
         raise StorageError(f"Another process is working on {path}; this one leaves it.") from None
     except OSError as error:
@@ -76,3 +65,18 @@ def open_run(path: Path) -> Iterator[RunWriter]:
             f"Cannot write to {path}: {error.strerror or error}. Finished items are kept, "
             "and the same command resumes."
         ) from error
+
+
+@contextmanager
+def open_run(path: Path) -> Iterator[RunWriter]:
+    """The system frees the lock when its process dies, so a killed run is never left locked."""
+    with storage_errors(path):
+        path.mkdir(parents=True, exist_ok=True)
+        with FileLock(path / ".lock", blocking=False, thread_local=False):
+            try:
+                # Random bytes, which a compressing file system cannot shrink.
+                (path / RESERVE).write_bytes(os.urandom(RESERVE_BYTES))
+                yield RunWriter(path)
+            finally:
+                with suppress(OSError):
+                    (path / RESERVE).unlink()

@@ -1,0 +1,119 @@
+# LSP, arXiv 2603.05454. docs/reproducing.md explains the keys.
+table1:
+  title: LSP, Table 1
+  set: {protocol: lsp}
+  models: {LLaDA-8B: llada_8b_instruct, Dream-7B: dream_7b_instruct}
+  tasks:
+    GSM8K: &gsm8k {task: gsm8k, items: 1319}
+    HumanEval: {task: humaneval, items: 164}
+    MBPP: {task: mbpp, items: 500}
+    Countdown: {task: countdown, unlike: &puzzles "we do not know the paper's puzzles"}
+    Sudoku: {task: sudoku, unlike: *puzzles}
+    MMLU: {task: mmlu, items: 14042}
+    ARC-C: {task: arc_challenge, items: 1172}
+    Hellaswag: {task: hellaswag, items: 10042}
+    TruthfulQA: {task: truthfulqa, items: 817}
+    WinoGrande: {task: winogrande, items: 1267}
+    PIQA: {task: piqa, items: 1838}
+    GPQA: {task: gpqa, items: 448}
+    WritingPrompts, coherence: &stories
+      task: writingprompts
+      items: 500
+      score: coherence
+      unlike: we do not know which model wrote the paper's stories
+      unlike_accuracy: the judge's rubric is ours
+    WritingPrompts, creativity: {<<: *stories, score: creativity}
+  methods:
+    Full: {decoder: vanilla}
+    LSP: {decoder: lsp}
+  columns: [accuracy, speedup]
+  figures: [accuracy_tpf, accuracy_tps, flip_rate]
+  notes:
+    - "Published: arXiv 2603.05454, Table 1, through a summary of the paper."
+    - >-
+      LSP is written from the paper. The Instruct models, the lengths, the prompts and the lettered
+      form of the multiple-choice tasks are our choices, so a difference may come from those.
+  tiny: &tiny
+    models: {tiny_masked: tiny_masked}
+    tasks:
+      Running totals: {task: running_totals}
+      Sudoku: {task: sudoku}
+      Countdown: {task: countdown}
+    set: {protocol: tiny}
+  published:
+    GSM8K:
+      Full: [[77.1, 1.00], [75.3, 1.00]]
+      LSP: [[77.6, 1.51], [75.4, 1.69]]
+    HumanEval:
+      Full: [[30.5, 1.00], [54.9, 1.00]]
+      LSP: [[29.3, 1.22], [55.5, 1.46]]
+    MBPP:
+      Full: [[37.6, 1.00], [54.0, 1.00]]
+      LSP: [[37.6, 1.33], [54.6, 1.48]]
+    Countdown:
+      Full: [[15.3, 1.00], [14.6, 1.00]]
+      LSP: [[15.3, 2.63], [15.1, 2.40]]
+    Sudoku:
+      Full: [[35.0, 1.00], [89.0, 1.00]]
+      LSP: [[36.0, 3.00], [88.0, 3.36]]
+    MMLU:
+      Full: [[54.1, 1.00], [67.6, 1.00]]
+      LSP: [[54.2, 2.32], [66.4, 2.12]]
+    ARC-C:
+      Full: [[83.2, 1.00], [88.1, 1.00]]
+      LSP: [[83.3, 1.91], [88.0, 2.28]]
+    Hellaswag:
+      Full: [[68.7, 1.00], [81.2, 1.00]]
+      LSP: [[70.7, 2.18], [82.1, 2.53]]
+    TruthfulQA:
+      Full: [[34.4, 1.00], [55.6, 1.00]]
+      LSP: [[45.8, 2.29], [53.5, 1.86]]
+    WinoGrande:
+      Full: [[73.8, 1.00], [62.5, 1.00]]
+      LSP: [[70.7, 1.74], [62.3, 1.47]]
+    PIQA:
+      Full: [[80.9, 1.00], [86.1, 1.00]]
+      LSP: [[82.1, 2.02], [86.4, 2.31]]
+    GPQA:
+      Full: [[25.2, 1.00], [27.0, 1.00]]
+      LSP: [[25.5, 1.79], [26.4, 1.68]]
+    WritingPrompts, coherence:
+      Full: [[4.42, 1.00], [4.42, 1.00]]
+      LSP: [[4.38, 1.82], [4.38, 1.82]]
+    WritingPrompts, creativity:
+      Full: [[4.35, 1.00], [4.35, 1.00]]
+      LSP: [[4.31, 1.82], [4.31, 1.82]]
+
+ablations:
+  title: LSP, ablations
+  set: {protocol: lsp, gen_length: 128}
+  models: {LLaDA-8B: llada_8b_instruct}
+  tasks: {GSM8K: *gsm8k}
+  methods:
+    Full: {decoder: vanilla}
+    LSP: {decoder: lsp}
+    Scattered margin: {decoder: lsp, decoder.scattered: true}
+    No snapping: {decoder: lsp, decoder.snap: false}
+    No cache: {decoder: lsp, decoder.cache: none}
+    At least a quarter: {decoder: lsp, decoder.when_unreachable: lower_bound}
+    Fixed prefix of 1: {decoder: lsp, decoder.fixed_length: 1}
+    Fixed prefix of 2: {decoder: lsp, decoder.fixed_length: 2}
+    Fixed prefix of 4: {decoder: lsp, decoder.fixed_length: 4}
+    Fixed prefix of 8: {decoder: lsp, decoder.fixed_length: 8}
+  columns: [accuracy, passes, flip_rate_canvas, speedup]
+  figures: [ablations, flip_rate]
+  notes:
+    - "Published: arXiv 2603.05454, through a summary; LSP's 68 and 50 passes are approximate."
+    - "At least a quarter is our other reading of the paper's rule for the prefix's length."
+  tiny:
+    <<: *tiny
+    tasks: {Running totals: {task: running_totals}, Sudoku: {task: sudoku}}
+  published:
+    GSM8K:
+      LSP: [[69.9, 68, 4.3, null]]
+      Scattered margin: [[68.9, 128, 14.2, null]]
+      No snapping: [[67.8, 50, null, null]]
+      Fixed prefix of 1: [[67.1, 128, null, null]]
+      Fixed prefix of 2: [[66.8, 64, null, null]]
+      Fixed prefix of 4: [[47.6, 32, null, null]]
+      Fixed prefix of 8: [[19.3, 16, null, null]]

@@ -1,0 +1,92 @@
+"""A grid says which stored runs fill which cells of a table. docs/runs.md has the format."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, ValidationError
+
+from dllm_bench.errors import StorageError, first_line
+from dllm_bench.metrics.estimates import CORRECT
+from dllm_bench.options import Options
+from dllm_bench.report.files import write_file
+
+FORMAT_VERSION = 1
+SUFFIX = ".grid.json"
+MEAN = "Mean"  # the task of the rows that average the others
+Metric = Literal[
+    "accuracy",
+    "speedup",
+    "tps",
+    "tpf",
+    "passes",
+    "alpha",
+    "alpha_fit",
+    "r",
+    "break_even_margin",
+    "break_even_margin_fit",
+    "flip_rate",
+    "flip_rate_canvas",
+    "delay",
+]
+FigureName = Literal[
+    "accuracy_tpf",
+    "accuracy_tps",
+    "entropy",
+    "acceptance_delay",
+    "flip_rate",
+    "ablations",
+    "alpha_r",
+    "promoted_stability",
+]
+
+
+class Cell(Options):
+    model: str
+    task: str
+    method: str
+    series: str | None = None  # what shares a colour in a figure; None: the method alone
+    baseline: str | None = None  # a method with the same model and task
+    score: str = CORRECT
+    # One for each seed, as paths from the grid's folder.
+    accuracy_runs: list[str] = Field(default_factory=list)
+    speed_runs: list[str] = Field(default_factory=list)
+    published: dict[Metric, float] = Field(default_factory=dict)
+    items: int | None = None  # behind the published figures
+    unlike: list[str] = Field(default_factory=list)  # why no figure compares with the paper's
+    unlike_accuracy: str | None = None  # why the accuracy alone does not
+    failure: str | None = None
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.model, self.task, self.method
+
+
+class Grid(Options):
+    format_version: int = FORMAT_VERSION
+    name: str = Field(pattern=r"^[\w.-]+$")  # of its files
+    title: str
+    is_paper: bool = True
+    is_tiny: bool = False
+    denoising_only: bool = False  # OBA's way: time in denoising, and TPF over all serving passes
+    columns: list[Metric]
+    figures: list[FigureName]
+    notes: list[str] = Field(default_factory=list)
+    cells: list[Cell]
+
+    def save(self, folder: Path) -> None:
+        write_file(folder / f"{self.name}{SUFFIX}", self.model_dump_json(indent=1) + "\n")
+
+
+def read_grid(path: Path) -> Grid:
+    try:
+        content = json.loads(path.read_bytes())
+        if (version := content["format_version"]) != FORMAT_VERSION:
+            raise StorageError(
+                f"{path} has format version {version}; this release reads {FORMAT_VERSION}."
+            )
+        return Grid(**content)
+    except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+        raise StorageError(
+            f"{path} is damaged ({first_line(error)}). Its `reproduce` command writes it again."
+        ) from None

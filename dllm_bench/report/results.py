@@ -1,0 +1,168 @@
+"""Measures each cell of a grid from its stored runs."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dllm_bench.errors import StorageError
+from dllm_bench.metrics import estimates, totals
+from dllm_bench.metrics.comparison import compare
+from dllm_bench.metrics.dynamics import curves, dynamics
+from dllm_bench.metrics.intervals import Estimate, equal_weight_mean
+from dllm_bench.metrics.promotion import block_diagnostics
+from dllm_bench.metrics.totals import RunData
+from dllm_bench.report.grid import MEAN, Cell, Grid
+from dllm_bench.runs.folder import RunFolder
+
+
+@dataclass
+class Result:
+    cell: Cell
+    status: str  # a run's, or `not run`
+    values: dict[str, Estimate] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)  # counts and conditions
+    curve: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Results:
+    grid: Grid
+    folder: Path  # that the cells' paths start from
+    rows: list[Result]
+
+    def by_panel(self) -> dict[tuple[str, str], list[Result]]:
+        """The measured rows, by model and task."""
+        panels = defaultdict(list)
+        for row in self.rows:
+            if row.values:
+                panels[row.cell.model, row.cell.task].append(row)
+        return dict(panels)
+
+
+@dataclass(frozen=True)
+class TwoSpeeds:
+    accuracy: RunData
+    speed: RunData
+
+    @classmethod
+    def read(cls, cell: Cell, folder: Path) -> "TwoSpeeds | None":
+        """None unless every run of the cell has begun."""
+        paths = {*cell.accuracy_runs, *cell.speed_runs}
+        try:
+            runs = {path: RunData.read(RunFolder(folder / path)) for path in paths}
+        except StorageError:
+            return None
+        kinds = (cell.accuracy_runs, cell.speed_runs)
+        return cls(*(RunData.pooled([runs[p] for p in each]) for each in kinds)) if runs else None
+
+    @property
+    def setting(self) -> dict[str, Any]:
+        """A table may hold cells of several commands, which need not compare."""
+        return self.speed.manifest["identity"]["conditions"] | {"seed": None, "data_seed": None}
+
+    @property
+    def status(self) -> str:
+        is_timed_whole = len(self.speed.samples) == self.speed.asked
+        status = self.accuracy.status
+        return "incomplete" if status == "complete" and not is_timed_whole else status
+
+
+def exact(numbers: dict[str, Any]) -> dict[str, Estimate | None]:
+    return {key: Estimate(each) for key, each in numbers.items() if isinstance(each, float)}
+
+
+def own_values(data: TwoSpeeds, cell: Cell, grid: Grid) -> dict[str, Estimate | None]:
+    speed, run = totals.speed(data.speed), data.speed
+    if grid.denoising_only:
+        speed |= {"tps": speed["decode_tps"], "tpf": speed["tpf_serving"]}
+    values = exact({key: speed[key] for key in ("tps", "tpf")} | dynamics(run.traces))
+    values |= exact(block_diagnostics(run.samples.values()))
+    values |= exact({"passes": totals.ratio(speed["passes"], len(run.samples))})
+    if cell.score != estimates.CORRECT:
+        values["own_accuracy"] = estimates.score_estimate(data.accuracy)
+    return values | {"accuracy": estimates.score_estimate(data.accuracy, cell.score)}
+
+
+def relative_values(
+    data: TwoSpeeds, baseline: TwoSpeeds, cell: Cell, grid: Grid
+) -> dict[str, Estimate | None]:
+    clock = "decode_seconds" if grid.denoising_only else "seconds"
+    values = exact(compare(data.speed, baseline.speed))
+    if data is baseline:
+        return values
+
+    def relative(top: str, bottom: str) -> Estimate | None:
+        return estimates.relative_rate(data.speed, baseline.speed, top, bottom)
+
+    change, p = estimates.score_difference(data.accuracy, baseline.accuracy, cell.score)
+    values |= {
+        "speedup": relative("answer_tokens", clock),
+        "r": relative("decode_seconds", "passes"),
+    }
+    return values | exact({"mcnemar_p": p}) | {"accuracy_change": change}
+
+
+def facts_of(data: TwoSpeeds, cell: Cell) -> dict[str, Any]:
+    accuracy, speed = data.accuracy, data.speed
+    conditions = speed.manifest["identity"]["conditions"]
+    both = accuracy.samples.keys() & speed.samples.keys()
+    changed = sum(accuracy.samples[key]["text"] != speed.samples[key]["text"] for key in both)
+    return {
+        "n": len({line["id"] for line in accuracy.verdicts.values()}),
+        "seeds": len(cell.accuracy_runs),
+        "speed_n": len({line["id"] for line in speed.samples.values()}),
+        "traced_n": len(speed.traces),
+        "answers_compared": len(both) if cell.accuracy_runs != cell.speed_runs else None,
+        "answers_changed": changed if cell.accuracy_runs != cell.speed_runs else None,
+        "flip_scope": dynamics(speed.traces).get("flip_scope"),
+        **{key: conditions[key] for key in ("protocol", "gen_length", "stop_at_eos", "dtype")},
+        "source": speed.manifest["config"]["model"]["source"],
+        "device": " + ".join(sorted(speed.devices)),
+        "device_type": conditions["device_type"],
+    }
+
+
+def measure_cell(
+    cell: Cell, grid: Grid, data: TwoSpeeds | None, baseline: TwoSpeeds | None
+) -> Result:
+    if data is None:
+        return Result(cell, "failed" if cell.failure else "not run")
+    values = own_values(data, cell, grid)
+    facts = facts_of(data, cell)
+    if baseline and baseline.setting == data.setting:
+        values |= relative_values(data, baseline, cell, grid)
+        facts["baseline_is_whole"] = len(baseline.speed.samples) == baseline.speed.asked
+    status = "failed" if cell.failure and not data.accuracy.samples else data.status
+    found = {key: each for key, each in values.items() if each is not None}
+    return Result(cell, status, found, facts, curves(data.speed.traces))
+
+
+def mean_row(cell: Cell, rows: list[Result]) -> Result:
+    """Tasks weigh equally. A figure that one task lacks has no mean."""
+    keys = set.intersection(*(set(row.values) for row in rows)) - {"mcnemar_p"}
+    values = {key: equal_weight_mean([row.values[key] for row in rows]) for key in keys}
+    is_whole = all(row.status == "complete" for row in rows)
+    return Result(cell, "complete" if is_whole else "incomplete" if values else "not run", values)
+
+
+def measure(grid: Grid, folder: Path) -> Results:
+    """No more than a cell and its baseline are in memory at once."""
+    cells = {cell.key: cell for cell in grid.cells}
+    by_baseline = defaultdict(list)
+    for cell in grid.cells:
+        if cell.task != MEAN:
+            by_baseline[cell.model, cell.task, cell.baseline].append(cell)
+    rows = {}
+    for key, compared in by_baseline.items():
+        baseline = TwoSpeeds.read(cells[key], folder) if key in cells else None
+        for cell in compared:
+            data = baseline if cell.key == key else TwoSpeeds.read(cell, folder)
+            rows[cell.key] = measure_cell(cell, grid, data, baseline)
+    for cell in grid.cells:
+        if cell.task == MEAN:
+            own = [
+                row for (model, _, method), row in rows.items() if (model, MEAN, method) == cell.key
+            ]
+            rows[cell.key] = mean_row(cell, own) if own else Result(cell, "not run")
+    return Results(grid, folder, [rows[key] for key in cells])

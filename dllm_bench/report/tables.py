@@ -1,0 +1,163 @@
+"""Lays a grid's results out as tables: the paper's own, and each decoder against its baseline."""
+
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+import pandas as pd
+
+from dllm_bench.metrics.estimates import JUDGED, spread
+from dllm_bench.metrics.intervals import Estimate
+from dllm_bench.report import notes
+from dllm_bench.report.grid import Metric
+from dllm_bench.report.markup import Column, Lines, Table
+from dllm_bench.report.results import Result, Results
+from dllm_bench.report.verdicts import verdict_on
+
+# Heading and number format.
+METRICS = {
+    "accuracy": ("Accuracy", ".1f"),
+    "own_accuracy": ("Our grader", ".1f"),
+    "accuracy_change": ("Accuracy change", "+.1f"),
+    "mcnemar_p": ("McNemar p", ".2g"),
+    "tps": ("TPS", ".1f"),
+    "speedup": ("Speed-up", ".2f"),
+    "latency_ratio": ("Latency ratio", ".2f"),
+    "tpf": ("TPF", ".2f"),
+    "passes": ("Passes", ".1f"),
+    "alpha": ("α", ".2f"),
+    "alpha_fit": ("Fitted α", ".2f"),
+    "r": ("r", ".2f"),
+    "break_even_margin": ("α − (r − 1)", ".2f"),
+    "break_even_margin_fit": ("Fitted α − (r − 1)", ".2f"),
+    "predicted_speedup": ("Predicted speed-up", ".2f"),
+    "flip_rate": ("Flip %", ".1f"),
+    "flip_rate_canvas": ("Flip % of canvas", ".1f"),
+    "delay": ("Delay", ".1f"),
+}
+PAIRED = (
+    *("own_accuracy", "accuracy_change", "mcnemar_p", "tpf", "latency_ratio", "alpha", "alpha_fit"),
+    *("r", "break_even_margin", "predicted_speedup", "flip_rate"),
+)
+WITH_INTERVALS = ("accuracy", "own_accuracy", "accuracy_change", "speedup", "r")
+FURTHER = (
+    *("promoted_final_on_entry", "promoted_final", "fresh_final"),
+    *("promoted_survival", "fresh_survival", "passes_per_block", "live_1"),
+)
+
+
+def number(row: Result, metric: str) -> str:
+    if (estimate := row.values.get(metric)) is None:
+        return ""
+    style = METRICS[metric][1]
+    if row.cell.score in JUDGED and metric.startswith("accuracy"):
+        style = style.replace("1", "2")
+    text = format(estimate.value, style)
+    if estimate.low is not None:
+        text += f" [{estimate.low:{style}}, {estimate.high:{style}}]"
+    is_narrow = metric.startswith("flip") and row.facts.get("flip_scope") == "block"
+    return text + "*" * is_narrow + "†" * (row.status == "incomplete")
+
+
+def beside_published(row: Result, metric: Metric, reasons: list[str]) -> Lines:
+    """`reasons` collects the footnotes."""
+    lacks_score = metric == "accuracy" and metric not in row.values
+    lines = [row.status if lacks_score else number(row, metric)]
+    if metric in row.cell.published:
+        lines.append(f"paper {row.cell.published[metric]:g}")
+    if verdict := verdict_on(row, metric):
+        if verdict.reason and verdict.reason not in reasons:
+            reasons.append(verdict.reason)
+        mark = f" ({reasons.index(verdict.reason) + 1})" if verdict.reason else ""
+        lines[-1] += f": {verdict.word}{mark}"
+    return lines
+
+
+def listed_table(results: Results) -> Table:
+    """The main table with a row for each cell, as for a sweep or a narrow screen."""
+    grid, reasons = results.grid, list[str]()
+    table = long_table(results, grid.columns, lambda row, m: beside_published(row, m, reasons))
+    return Table(grid.title, *table, notes.under_main_table(results, reasons))
+
+
+def main_table(results: Results) -> Table:
+    """A paper's has a group of columns for each model."""
+    grid, reasons = results.grid, list[str]()
+    if not grid.is_paper:
+        return listed_table(results)
+    rows = {row.cell.key: row for row in results.rows}
+    models, tasks, methods = (dict.fromkeys(each) for each in zip(*rows, strict=True))
+    columns = [Column("Task", is_text=True), Column("Method", is_text=True)]
+    columns += [Column(METRICS[each][0], model) for model in models for each in grid.columns]
+
+    def cell(key: tuple[str, str, str], metric: Metric) -> Lines:
+        return beside_published(rows[key], metric, reasons) if key in rows else []
+
+    sections = [
+        [
+            [[task], [method], *(cell((m, task, method), c) for m in models for c in grid.columns)]
+            for method in methods
+            if any((model, task, method) in rows for model in models)
+        ]
+        for task in tasks
+    ]
+    return Table(grid.title, columns, sections, notes.under_main_table(results, reasons))
+
+
+def counts(row: Result) -> dict[str, str]:
+    facts = row.facts
+    seeds = f" × {facts['seeds']} seeds" if facts.get("seeds", 1) > 1 else ""
+    is_twice = facts.get("answers_compared") is not None
+    return {
+        "Items": f"{facts['n']}{seeds}" if facts else "",
+        "Speed items": f"{facts['speed_n']}{seeds}" if is_twice else "",
+        "Answers changed": "{answers_changed} of {answers_compared}".format_map(facts)
+        if is_twice
+        else "",
+    }
+
+
+def long_table(
+    results: Results, metrics: list[Any], cell: Callable[[Result, Any], Lines]
+) -> tuple[list[Column], list[list[list[Lines]]]]:
+    """A row for each cell. A column that is empty throughout is left out."""
+    labels = ("Model", "Task", "Method")
+    rows = [
+        {heading: [text] for heading, text in zip(labels, row.cell.key, strict=True)}
+        | {METRICS[metric][0]: cell(row, metric) for metric in metrics}
+        | {heading: [text] for heading, text in counts(row).items()}
+        for row in results.rows
+    ]
+    headings = [heading for heading in rows[0] if any(any(row[heading]) for row in rows)]
+    sections = [
+        [[row[heading] for heading in headings] for row in alike]
+        for _, alike in groupby(rows, lambda row: (row["Model"], row["Task"]))
+    ]
+    return [Column(heading, is_text=heading in labels) for heading in headings], sections
+
+
+def paired_table(results: Results) -> Table:
+    metrics = [each for each in PAIRED if each not in results.grid.columns]
+    table = long_table(results, metrics, lambda row, metric: [number(row, metric)])
+    title = f"{results.grid.title}: each decoder against its baseline"
+    return Table(title, *table, notes.under_paired_table(results))
+
+
+def to_frame(results: Results) -> pd.DataFrame:
+    """Every number of both tables, a row for each cell."""
+    records = []
+    for row in results.rows:
+        cell, record = row.cell, dict[str, Any]()
+        for metric in (*METRICS, *FURTHER):
+            estimate: Estimate | None = row.values.get(metric)
+            record |= spread(metric, estimate) if metric in WITH_INTERVALS else {}
+            record[metric] = estimate and estimate.value
+        for metric in results.grid.columns if results.grid.is_paper else []:
+            record[f"published_{metric}"] = cell.published.get(metric)
+            if metric in ("accuracy", "speedup"):
+                word, reason = verdict_on(row, metric) or (None, None)
+                record |= {f"{metric}_verdict": word, f"{metric}_reason": reason}
+        head = {"task": cell.task, "method": cell.method, "model": cell.model, "status": row.status}
+        tail = {"baseline": cell.baseline, "score": cell.score, "tiny": results.grid.is_tiny}
+        records.append(head | record | row.facts | tail | {"failure": cell.failure})
+    return pd.DataFrame(records).drop(columns="baseline_is_whole", errors="ignore").convert_dtypes()

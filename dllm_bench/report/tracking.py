@@ -1,0 +1,56 @@
+"""Hands stored runs to W&B, in a process of its own, so that its failure costs no result."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from dllm_bench.config.launch import WandbSettings, take
+from dllm_bench.hashing import digest
+
+logger = logging.getLogger(__name__)
+FIRST_SECONDS, SECONDS_A_RUN = 180, 30
+QUIET = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
+
+
+@dataclass(frozen=True)
+class Tracked:
+    run: Path
+    group: str
+    figures: list[Path] | None = None  # None: draw them, from all the runs that are logged
+
+
+def sweep_name(root: Path, overrides: list[str]) -> str:
+    """The same when a command resumes or extends."""
+    return f"{root.resolve().name}-{digest(sorted(take(overrides, 'limit')[1]))[:6]}"
+
+
+def track(root: Path, runs: Iterable[Tracked], settings: WandbSettings) -> None:
+    """Never raises. `root` holds the runs and their baselines, and gets the `wandb` folder."""
+    mode = os.environ.get("WANDB_MODE", "auto") if settings.mode == "auto" else settings.mode
+    if mode == "disabled" or not (entries := [vars(each) for each in runs]):
+        return
+    order = {"root": root, "runs": entries, "settings": settings.model_dump() | {"mode": mode}}
+    try:
+        done = subprocess.run(
+            [sys.executable, "-m", "dllm_bench.report.wandb_process"],
+            input=json.dumps(order, default=str),
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env={k: v for k, v in os.environ.items() if k != "WANDB_MODE"} | QUIET,
+            timeout=FIRST_SECONDS + SECONDS_A_RUN * len(entries),
+        )
+    except (subprocess.TimeoutExpired, OSError) as error:
+        cause = "it took too long" if isinstance(error, subprocess.TimeoutExpired) else str(error)
+    else:
+        if said := done.stdout.strip():
+            logger.info("%s", said)
+        if not done.returncode:
+            return
+        cause = done.stderr.strip().rpartition("\n")[2][:300] or f"status {done.returncode}"
+    logger.warning("W&B failed (%s). The results are stored; the same command logs them.", cause)

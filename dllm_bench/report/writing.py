@@ -1,0 +1,94 @@
+"""Writes a folder's whole report, from its stored runs and grids alone."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from dllm_bench.errors import StorageError
+from dllm_bench.report import tables
+from dllm_bench.report.figures import write_figures
+from dllm_bench.report.files import csv_text, write_file
+from dllm_bench.report.grid import SUFFIX, Grid, read_grid
+from dllm_bench.report.markup import Column, Table, to_latex, to_markdown
+from dllm_bench.report.page import Section, render_page
+from dllm_bench.report.results import Results, measure
+from dllm_bench.report.showcase import Showcase, showcases
+from dllm_bench.report.summary import write_summary
+from dllm_bench.report.sweeps import sweep_grid
+from dllm_bench.runs.folder import RunFolder
+
+logger = logging.getLogger(__name__)
+ANSWER_COLUMNS = ("Model", "Task", "Method", "Passes", "Verdict", "Answer")
+
+
+@dataclass(frozen=True)
+class Report:
+    summary: pd.DataFrame
+    results: dict[str, Results]  # by the grid's name
+    sections: dict[str, Section]
+    unreadable_grids: int
+
+
+def find_grids(root: Path, runs: list[RunFolder]) -> tuple[list[tuple[Grid, Path]], int]:
+    """Each with its folder; runs that are in none make one more. Also how many do not open."""
+    grids, files = dict[str, tuple[Grid, Path]](), sorted(root.rglob(f"*{SUFFIX}"))
+    for file in files:
+        try:
+            grid = read_grid(file)
+        except StorageError as error:
+            logger.warning("Left out: %s", error)
+            continue
+        if grid.name in grids:  # the same table, in two folders below this one
+            where = file.parent.relative_to(root)
+            renamed = {"name": f"{grid.name}-{len(grids)}", "title": f"{grid.title} ({where})"}
+            grid = grid.model_copy(update=renamed)
+        grids[grid.name] = grid, file.parent
+    found = list(grids.values())
+    used = {at / run for g, at in found for c in g.cells for run in c.accuracy_runs + c.speed_runs}
+    if others := [run for run in runs if run.path not in used]:
+        found.append((sweep_grid(others, root), root))
+    return found, len(files) - len(grids)
+
+
+def answer_rows(case: Showcase) -> list[tuple[str, ...]]:
+    words = {True: "right", False: "wrong", None: ""}
+    return [
+        (*each.row.cell.key, str(each.passes), words[each.correct], each.text)
+        for each in case.decodes
+    ]
+
+
+def write_tables(stem: Path, shown: list[Table], frame: pd.DataFrame) -> None:
+    preamble = "% Needs \\usepackage{booktabs,graphicx}\n"
+    write_file(Path(f"{stem}.md"), "\n".join(map(to_markdown, shown)))
+    write_file(Path(f"{stem}.tex"), preamble + "\n".join(map(to_latex, shown)))
+    write_file(Path(f"{stem}.csv"), csv_text(frame))
+
+
+def write_section(results: Results, root: Path) -> Section:
+    grid, cases = results.grid, showcases(results)
+    shown = [tables.main_table(results), tables.paired_table(results)]
+    write_tables(root / "tables" / grid.name, shown, tables.to_frame(results))
+    if answers := [answer_rows(case) for case in cases]:
+        table = Table(
+            f"{grid.title}: the answers to the replayed prompts",
+            [Column(each, is_text=each != "Passes") for each in ANSWER_COLUMNS],
+            [[[[text] for text in row] for row in rows] for rows in answers],
+            has_prose=True,
+        )
+        records = [row for rows in answers for row in rows]
+        frame = pd.DataFrame(records, columns=[each.lower() for each in ANSWER_COLUMNS])
+        write_tables(root / "tables" / f"{grid.name}-answers", [table], frame)
+    return Section(grid, shown, write_figures(results, cases, root / "figures"), cases)
+
+
+def write_report(root: Path, runs: list[RunFolder]) -> Report:
+    summary = write_summary(root, runs)
+    grids, unreadable = find_grids(root, runs)
+    results = {grid.name: measure(grid, folder) for grid, folder in grids}
+    sections = {name: write_section(each, root) for name, each in results.items()}
+    write_file(root / "report.html", render_page(list(sections.values())))
+    logger.info("Wrote summary.csv, tables/, figures/ and report.html in %s", root)
+    return Report(summary, results, sections, unreadable)

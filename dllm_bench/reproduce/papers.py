@@ -1,0 +1,150 @@
+"""A paper's tables as conf/paper describes them, and the part of them that a command asks for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from dllm_bench.config.groups import group_config, names_in
+from dllm_bench.config.overrides import parse_override, single_values
+from dllm_bench.errors import ConfigError, unknown
+from dllm_bench.metrics.estimates import CORRECT
+from dllm_bench.options import Options
+from dllm_bench.report.grid import FigureName, Metric
+
+PAPERS = ("eb_decode", "lsp", "oba")
+FILTERS = ("model", "task", "decoder")
+LISTS = ("paper", "table", "add", "seed", *FILTERS)
+
+
+class PaperTask(Options):
+    task: str
+    items: int | None = None
+    score: str = CORRECT
+    unlike: str | None = None  # why none of its figures compares with the paper's
+    unlike_accuracy: str | None = None
+
+
+class PaperTable(Options):
+    title: str
+    models: dict[str, str] = Field(min_length=1)  # all three by the paper's label
+    tasks: dict[str, PaperTask] = Field(min_length=1)
+    methods: dict[str, dict[str, Any]] = Field(min_length=1)  # overrides; the first is the baseline
+    without: dict[str, list[str]] = Field(default_factory=dict)  # the methods that a model lacks
+    set: dict[str, Any] = Field(default_factory=dict)
+    seeds: list[int] = Field([0], min_length=1)
+    speed_items: int = Field(64, ge=1)
+    mean: bool = False
+    mean_unlike: str | None = None
+    denoising_only: bool = False
+    columns: list[Metric]
+    figures: list[FigureName] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    # By task and method: for each model in turn, a value for each column.
+    published: dict[str, dict[str, list[list[float | None] | None]]] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if any("decoder" not in each for each in self.methods.values()):
+            raise ValueError("each method needs a decoder")
+        for task, by_method in self.published.items():
+            for method, by_model in by_method.items():
+                sizes = {len(each) for each in by_model if each}
+                if len(by_model) != len(self.models) or sizes - {len(self.columns)}:
+                    raise ValueError(f"{task}, {method} needs a value for each model and column")
+        return self
+
+    def published_for(self, model: str, task: str, method: str) -> dict[Metric, float]:
+        by_model = self.published.get(task, {}).get(method)
+        values = (by_model and by_model[list(self.models).index(model)]) or []
+        return {
+            c: value for c, value in zip(self.columns, values, strict=False) if value is not None
+        }
+
+
+class Choices(Options):
+    scale: Literal["full", "tiny"] = "full"
+    dry_run: bool = False
+    speed_items: int | None = Field(None, ge=1)
+    output_dir: str | None = Field(None, min_length=1)
+
+
+@dataclass(frozen=True)
+class Request:
+    choices: Choices
+    lists: dict[str, list[Any]]  # the keys that take several values
+    routers: dict[str, Any]  # for training them
+    overrides: dict[str, Any]  # for every run
+
+    @classmethod
+    def parse(cls, overrides: list[str]) -> "Request":
+        parsed = {text: parse_override(text) for text in overrides}
+        lists = {
+            key: values[0] if isinstance(values[0], list) else values
+            for key, values in parsed.values()
+            if key in LISTS
+        }
+        values = single_values([text for text, (key, _) in parsed.items() if key not in LISTS])
+        for key in values.keys() & {"suite", "baseline", "data_seed"}:
+            raise ConfigError(
+                f"A paper's table fixes {key}. Narrow it with model=, task=, decoder=."
+            )
+        own = {key: values.pop(key) for key in Choices.model_fields if key in values}
+        routers = {key: values.pop(key) for key in list(values) if key.split(".")[0] == "routers"}
+        return cls(Choices.checked(own), lists, routers, values)
+
+    @property
+    def is_tiny(self) -> bool:
+        return self.choices.scale == "tiny"
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.choices.output_dir or f"results/{self.choices.scale}").expanduser()
+
+    def tables(self) -> dict[str, PaperTable]:
+        """By the name of their files."""
+        papers = [str(each) for each in self.lists.get("paper", PAPERS)]
+        # The ablations cost little at tiny scale, and some figures need them.
+        asked = [
+            str(each) for each in self.lists.get("table", ["all" if self.is_tiny else "table1"])
+        ]
+        found = {}
+        for paper in papers:
+            config = group_config("paper", paper)
+            for name in config if "all" in asked else ("table1" if n == "1" else n for n in asked):
+                if name not in config:
+                    raise unknown(f"table of {paper}", name, [*config, "all"])
+                found[f"{paper}-{name}" + "-tiny" * self.is_tiny] = self._table(config[name], paper)
+        self._check_filters(list(found.values()))
+        return found
+
+    def keeps(self, group: str, name: str) -> bool:
+        return name in self.lists.get(group, [name])
+
+    def _table(self, config: Any, paper: str) -> PaperTable:
+        if not isinstance(config, dict):
+            raise ConfigError(f"paper/{paper}.yaml must hold tables by name, as `table1:`.")
+        values = {key: value for key, value in config.items() if key != "tiny"}
+        if self.is_tiny:
+            if not isinstance(config.get("tiny"), dict):
+                raise ConfigError(f"A table of paper/{paper}.yaml has no `tiny:` part.")
+            values |= {"published": {}, "without": {}, "notes": [], "mean": False} | config["tiny"]
+        table = PaperTable.checked(values, f"paper/{paper}.")
+        added = {str(name): {"decoder": name} for name in self.lists.get("add", [])}
+        for name in added.keys() - names_in("decoder"):
+            raise unknown("decoder", name, names_in("decoder"))
+        return table.model_copy(update={"methods": table.methods | added})
+
+    def _check_filters(self, tables: list[PaperTable]) -> None:
+        present = {
+            "model": {name for each in tables for name in each.models.values()},
+            "task": {task.task for each in tables for task in each.tasks.values()},
+            "decoder": {method["decoder"] for each in tables for method in each.methods.values()},
+        }
+        for group in FILTERS:
+            given = [str(each) for each in self.lists.get(group, [])]
+            # A glob matches names outside these tables too.
+            allowed = {*names_in(group)} if present[group] & {*given} else set()
+            for name in (each for each in given if each not in present[group] | allowed):
+                raise unknown(f"{group} in these tables:", name, present[group])

@@ -1,0 +1,40 @@
+"""The plan, the checks and the results, for the terminal."""
+
+from tabulate import tabulate
+
+from dllm_bench.report.results import Results
+from dllm_bench.report.tables import listed_table
+from dllm_bench.reproduce.cells import PlannedCell, PlannedTable
+
+
+def plan_row(planned: PlannedCell) -> dict[str, object]:
+    cell, settings = planned.cell, planned.accuracy[0].settings
+    items = min(filter(None, (settings.limit, cell.items)), default=None)
+    return {
+        "model": cell.model,
+        "task": cell.task,
+        "method": cell.method,
+        "length": settings.gen_length,
+        "items": items or "all",
+        "timed": planned.speed[0].settings.limit,
+        "seeds": len(planned.accuracy),
+        "published": ", ".join(f"{name} {value:g}" for name, value in cell.published.items()),
+    }
+
+
+def plan_text(planned: PlannedTable) -> str:
+    rows = [plan_row(each) for each in planned.cells]
+    columns = {key: values for key in rows[0] if any(values := [row[key] for row in rows])}
+    return f"{planned.table.title}: {len(rows)} cells\n{tabulate(columns, headers='keys')}\n"
+
+
+def results_text(results: Results) -> str:
+    table = listed_table(results)
+    rows = [["\n".join(cell) for cell in row] for section in table.sections for row in section]
+    body = tabulate(
+        rows,
+        headers=[each.heading for each in table.columns],
+        disable_numparse=True,
+        colalign=["left" if each.is_text else "right" for each in table.columns],
+    )
+    return "\n".join([table.title, body, *table.notes, ""])

@@ -1,0 +1,65 @@
+"""Finds the routers that a table's cells need, and what is still to be trained."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from dllm_bench.config.spec import RunSpec
+from dllm_bench.errors import CheckpointError
+from dllm_bench.reproduce.cells import PlannedCell
+from dllm_bench.reproduce.papers import Request
+from dllm_bench.routers.recipe import LoaderFor, Recipe, recipes_for
+from dllm_bench.routers.training import lacking_routers
+
+
+@dataclass(frozen=True)
+class Training:
+    recipe: Recipe
+    cells: list[PlannedCell]
+
+    @property
+    def is_done(self) -> bool:
+        return not lacking_routers(self.recipe)
+
+
+def has_routers(spec: RunSpec, loader_for: LoaderFor) -> bool:
+    try:
+        spec.decoder.find_routers(loader_for(spec.model).card, spec.settings.gen_length)
+    except CheckpointError:
+        return False
+    return True
+
+
+def recipe_for(spec: RunSpec, request: Request, loader_for: LoaderFor) -> Recipe:
+    """The user's own routers serve if they have this very recipe, and are never replaced."""
+    values = {"model": spec.names["model"], "protocol": spec.names["protocol"]}
+    values |= {f"model.{key}": value for key, value in spec.model.model_dump().items()}
+    values |= spec.settings.model_dump(include={"gen_length", "data_root"})
+    for key, own in (
+        ("batch_size", "batch_size"),
+        ("decoder.block_length", "routers.block_length"),
+    ):
+        if key in request.overrides:
+            values[own] = request.overrides[key]
+    [recipe] = recipes_for(values | request.routers, loader_for)
+    if not lacking_routers(recipe):
+        return recipe
+    return replace(recipe, folder=request.folder / "routers" / f"{spec.names['model']}-{recipe.id}")
+
+
+def plan_training(
+    cells: list[PlannedCell], request: Request, loader_for: LoaderFor
+) -> list[Training]:
+    """Also points each cell at its routers' folder."""
+    by_recipe = defaultdict(list)
+    for each in (cell for cell in cells if cell.needs_routers):
+        spec = each.speed[0]
+        if request.routers or not (request.is_tiny and has_routers(spec, loader_for)):
+            by_recipe[spec.model, spec.settings.gen_length].append(each)
+    trainings = [
+        Training(recipe_for(own[0].speed[0], request, loader_for), own)
+        for own in by_recipe.values()
+    ]
+    for training in trainings:
+        for each in training.cells:
+            each.use_routers(training.recipe.folder)
+    return trainings

@@ -1,0 +1,101 @@
+"""Starts a private Ray on this machine, or joins one, without calling any outside host."""
+
+import logging
+import os
+import secrets
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import current_thread, main_thread
+from typing import Any
+from unittest import mock
+from urllib.parse import urlsplit
+
+from dllm_bench.errors import BenchError, ConfigError, first_line
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_DISABLE_IMPORT_WARNING": "1",
+}
+OBJECT_STORE_BYTES = 2 << 30  # room for the largest reply, a model's embedding table
+CONNECT_SECONDS = 10
+
+
+def check_reachable(address: str) -> None:
+    """Ray itself would retry for many minutes."""
+    if address == "auto":
+        return
+    try:
+        parts = urlsplit(f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if not host or not port or "://" in address:
+        raise ConfigError(f"Bad value ray.address={address!r}: use auto, or the head's HOST:PORT.")
+    try:
+        socket.create_connection((host, port), CONNECT_SECONDS).close()
+    except OSError as error:
+        raise BenchError(f"No Ray answers at ray.address={address} ({error}).") from None
+
+
+def start(ray: Any, cpus: int, gpus: int) -> None:
+    # With the dashboard and usage reports off, Ray still starts the dashboard's server, which
+    # asks three clouds' metadata services where it runs. No option stops that.
+    with mock.patch("ray._private.node.Node.start_api_server"):
+        ray.init(
+            address="local",
+            num_cpus=cpus,
+            num_gpus=gpus,
+            object_store_memory=OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+        )
+
+
+@contextmanager
+def connected(address: str | None, cpus: int = 1, gpus: int = 0) -> Iterator[Any]:
+    """Yields the `ray` module. A cluster that this started ends with it; a joined one goes on."""
+    settings = dict(QUIET)
+    if address:
+        check_reachable(address)
+    else:
+        # On loopback and behind a token, since other users of the machine could run code in it.
+        settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        if "ray" not in sys.modules and "RAY_AUTH_MODE" not in os.environ:
+            settings |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    os.environ.update(settings)
+    import ray
+
+    if ray.is_initialized():
+        yield ray  # the calling program's, and not ours to end
+        return
+    try:
+        try:
+            if address:
+                ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+            else:
+                start(ray, cpus, gpus)
+        except Exception as error:  # Ray raises whatever its parts raise
+            what = f"join the Ray at {address}" if address else "start Ray"
+            raise BenchError(f"Cannot {what} ({first_line(error)}).") from None
+        yield ray
+    finally:
+        with deaf_to_ctrl_c():
+            ray.shutdown()
+
+
+@contextmanager
+def deaf_to_ctrl_c() -> Iterator[None]:
+    """A second Ctrl-C must not cut the clean-up short."""
+    if current_thread() is not main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)

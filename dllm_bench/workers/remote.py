@@ -1,0 +1,143 @@
+"""Ray actors, one a device. They never talk to each other, so losing one stalls no other."""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any
+
+from dllm_bench.errors import BenchError, DecodeError, first_line
+from dllm_bench.models.hardware import Placement, dtype_name
+from dllm_bench.models.loading import ModelLoader
+from dllm_bench.models.spec import ModelSpec
+from dllm_bench.workers.actor import Actor, Surroundings
+from dllm_bench.workers.schedule import Schedule
+from dllm_bench.workers.work import Assignment
+
+logger = logging.getLogger(__name__)
+MOST_DEATHS_IN_A_ROW = 3
+LEAST_START_SECONDS = 120
+POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Crew:
+    size: int
+    gpus_each: int
+    threads_each: int
+
+
+@dataclass(eq=False)
+class Member:
+    actor: Any
+    pending: Any  # the reply that it owes, if any
+    deaths: int  # of those before it, since one last finished an item
+    name: str | None = None  # known once it has started
+    born: float = field(default_factory=monotonic)
+
+
+class RayPool:
+    is_remote = True
+
+    def __init__(self, connect: Callable[[], Any], crew: Crew, patience: float) -> None:
+        """Nothing starts until there is an item to decode."""
+        self._connect, self.crew, self._patience = connect, crew, patience
+        self._start_seconds = max(patience, LEAST_START_SECONDS)
+        self._members: list[Member] = []
+        self._ray: Any = None
+        self._last_loss = "none could be placed"
+
+    def place(self, spec: ModelSpec) -> Placement:
+        """Ask a worker, since this machine may be unlike the cluster's."""
+        self._muster()
+        ray, spec = self._ray, spec.model_copy(update={"device": self._device()})
+        replies = [each.actor.place.remote(spec) for each in self._members]
+        ready, _ = ray.wait(replies, timeout=self._start_seconds)
+        if not ready:
+            raise BenchError(f"The cluster started no worker in {self._start_seconds:.0f} seconds.")
+        try:
+            placement = ray.get(ready[0])
+        except ray.exceptions.RayError as error:
+            raise BenchError(
+                f"A worker failed to start ({last_line(error)}). Each node needs dllm-bench."
+            ) from None
+        if isinstance(placement, BenchError):
+            raise placement
+        return placement
+
+    def run(self, loader: ModelLoader, assignments: Iterable[Assignment]) -> None:
+        schedule = Schedule(assignments, self._patience)
+        checkpoint = loader.checkpoint
+        fixed = {"device": self._device(), "dtype": dtype_name(loader.dtype)}
+        pinned = {"revision": checkpoint.revision} if checkpoint.hub_id else {}
+        spec = loader.spec.model_copy(update=fixed | pinned)
+        if schedule.has_work():
+            self._muster()
+        while schedule.has_work():
+            for member in self._members:
+                if member.pending is None and (call := schedule.next_call(member)):
+                    member.pending = member.actor.answer.remote(spec, checkpoint.revision, call)
+            self._collect(schedule)
+            nobody = DecodeError(f"No worker is left ({self._last_loss}).")
+            schedule.give_up_on_the_impossible(self._members, nobody)
+
+    def dismiss(self) -> None:
+        while self._members:
+            self._ray.kill(self._members.pop().actor)
+
+    def _device(self) -> str:
+        """Each worker sees its own GPUs only."""
+        return "+".join(f"cuda:{each}" for each in range(self.crew.gpus_each)) or "cpu"
+
+    def _muster(self) -> None:
+        self._ray = self._ray or self._connect()
+        while len(self._members) < self.crew.size:
+            self._hire(deaths=0)
+
+    def _hire(self, deaths: int) -> None:
+        resources = {"num_cpus": 1, "num_gpus": self.crew.gpus_each}
+        surroundings = Surroundings.of_this_process(self.crew.threads_each)
+        actor = self._ray.remote(**resources)(Actor).remote(surroundings)
+        self._members.append(Member(actor, actor.describe.remote(), deaths))
+
+    def _collect(self, schedule: Schedule) -> None:
+        owing = {each.pending: each for each in self._members if each.pending is not None}
+        for reply in self._ray.wait(list(owing), timeout=POLL_SECONDS)[0] if owing else []:
+            member = owing[reply]
+            member.pending = None
+            try:
+                result = self._ray.get(reply)
+            except self._ray.exceptions.RayError as error:
+                # After a fault that is not ours, such as a GPU's, the process is not trusted.
+                self._replace(member, schedule, last_line(error))
+                continue
+            if member.name is None:
+                member.name = result
+                logger.info("A worker is ready: %s", result)
+            elif isinstance(result, BenchError):
+                logger.warning(
+                    "The worker, %s, leaves a run to the others: %s", member.name, result
+                )
+                schedule.failed(member, result)
+            else:
+                member.deaths = 0
+                schedule.replied(member, result)
+        for member in [each for each in self._members if each.name is None]:
+            if monotonic() - member.born > self._start_seconds:
+                logger.warning("The cluster has had no room for a worker; going on without it.")
+                self._members.remove(member)
+                self._ray.kill(member.actor)
+
+    def _replace(self, member: Member, schedule: Schedule, cause: str) -> None:
+        logger.warning("Lost a worker, %s (%s). Its items go to the others.", member.name, cause)
+        self._last_loss = cause
+        self._members.remove(member)
+        self._ray.kill(member.actor)
+        schedule.died(member, cause)
+        if member.deaths + 1 < MOST_DEATHS_IN_A_ROW:
+            self._hire(member.deaths + 1)
+
+
+def last_line(error: BaseException) -> str:
+    """Ray wraps a worker's exception in a page of its own."""
+    return first_line(getattr(error, "cause", None) or error)
