@@ -33,6 +33,7 @@ table1:
       Sudoku: {task: sudoku}
       Countdown: {task: countdown}
     set: {protocol: tiny}
+    speed_items: 32
   published:
     HumanEval:
       Vanilla: [[23.70, 1.00, 43.90], [11.33, 1.00, 54.88], [23.79, 1.00, 43.90]]
@@ -89,6 +90,7 @@ ablations:
   tiny:
     <<: *tiny
     tasks: {Running totals: {task: running_totals}}
+    speed_items: 16
   published:
     GSM8K-CoT:
       Vanilla: [[17.04, 1.00, 79.07, 13.4]]

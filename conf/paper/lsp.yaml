@@ -40,6 +40,7 @@ table1:
       Sudoku: {task: sudoku}
       Countdown: {task: countdown}
     set: {protocol: tiny}
+    speed_items: 32
   published:
     GSM8K:
       Full: [[77.1, 1.00], [75.3, 1.00]]
@@ -108,6 +109,7 @@ ablations:
   tiny:
     <<: *tiny
     tasks: {Running totals: {task: running_totals}, Sudoku: {task: sudoku}}
+    speed_items: 16
   published:
     GSM8K:
       LSP: [[69.9, 68, 4.3, null]]

@@ -28,8 +28,8 @@ table1: &table1
   tiny: &tiny
     models: {tiny_gemma: tiny_gemma}
     tasks: {Running totals: {task: running_totals}}
-    set: {protocol: tiny, limit: 100, batch_size: 50, trace_items: 2}
-    speed_items: 24
+    set: {protocol: tiny, limit: 50, batch_size: 50, trace_items: 1}
+    speed_items: 16
     methods:
       Native (C=16): {decoder: vanilla}
       Native (C=32): {decoder: vanilla, decoder.canvas_length: 32}

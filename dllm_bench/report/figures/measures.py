@@ -70,7 +70,8 @@ def accuracy_against(results: Results, metric: str, label: str) -> Iterator[Draw
         scatter(axes, rows, metric, ["accuracy"] * len(rows), looks)
         stop = rows[0].facts.get("stop_at_eos")
         condition = f" (stop_at_eos: {stop})" if stop is not None else ""
-        axes.set(xlabel=label + condition, ylabel=score_label(rows[0]), xlim=(0, None))
+        right = 1.15 * max(row.values[metric].value for row in rows) or 1
+        axes.set(xlabel=label + condition, ylabel=score_label(rows[0]), xlim=(0, right))
     return finished(panels, f"Accuracy against {label[0].lower()}{label[1:]}, with 95% intervals")
 
 

@@ -17,6 +17,7 @@ COLOURS = ("#000000", BLUE, ORANGE, "#009E73", "#CC79A7", "#D55E00", SKY)
 MARKERS = "osD^vPX*<>h"  # their number shares no factor with the colours', so pairs are unique
 PANEL_INCHES = (3.7, 3.0)
 MOST_PANELS = 28
+BESIDE: Any = "outside right center"  # matplotlib takes it, but its type hints do not
 SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a label is text
     "font.size": 9,
@@ -70,7 +71,7 @@ def add_legend(axes: list[Axes]) -> None:
     figure = figure_of(axes)
     figure.set_figwidth(figure.get_figwidth() + 1.6)
     figure.legend(
-        entries.values(), [wrapped(each, 24) for each in entries], loc="outside right upper"
+        entries.values(), [wrapped(each, 24) for each in entries], loc=BESIDE
     )
 
 

@@ -79,6 +79,6 @@ def acceptance_delay(cases: list[Showcase]) -> Iterator[Drawing]:
         figure = style.figure_of(axes)
         figure.set_figwidth(figure.get_figwidth() + 1.8)
         keys = [Patch(facecolor=c, edgecolor="#888888", label=name) for name, c in STATES.items()]
-        figure.legend(handles=keys, loc="outside right upper")
+        figure.legend(handles=keys, loc=style.BESIDE)
 
     return for_each_model(cases, "How long final tokens wait, on one prompt", draw)
