@@ -17,7 +17,7 @@ REPRODUCE = $(strip $(BIN)/dllm-bench reproduce scale=$(SCALE) $(if $(PAPER),pap
 	$(if $(DRY_RUN),--dry-run) $(KEYS))
 STORED = $(patsubst %/runs,%,$(wildcard results/full/runs results/tiny/runs))
 
-.PHONY: setup demo reproduce-table1 ablations figures test lint tiny-models
+.PHONY: setup demo reproduce-table1 ablations figures test notebooks bench lint tiny-models
 
 setup: $(INSTALLED)
 
@@ -44,6 +44,12 @@ figures: setup
 
 test: setup
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+notebooks: setup
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter-execute notebooks/*.ipynb
+
+bench: setup
+	$(BIN)/python scripts/bench.py $(PARTS)
 
 lint: setup
 	$(BIN)/ruff check .

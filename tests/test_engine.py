@@ -61,8 +61,8 @@ def test_a_shifted_model_reads_each_position_from_the_output_before(tmp_path):
 def test_the_output_layer_sees_only_the_rows_asked_for(random_model):
     rows = []
     with random_model.network.head.register_forward_pre_hook(lambda _, x: rows.append(len(x[0]))):
-        generate(random_model, load_decoder("vanilla", block_length=3), PROMPTS[:1], 6)
-    assert rows == [3, 2, 1, 3, 2, 1]
+        generate(random_model, load_decoder("vanilla", block_length=3), [[10] * 40], 6)
+    assert rows == [random_model.network.layers[0].bucket(each) for each in [3, 2, 1, 3, 2, 1]]
 
 
 def test_a_new_item_starts_as_soon_as_one_ends(tiny):

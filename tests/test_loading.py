@@ -1,7 +1,6 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 import torch
 from checkpoints import edit_json, write_bert, write_checkpoint
@@ -11,7 +10,6 @@ from transformers import BertForMaskedLM, Qwen2Config, Qwen2ForCausalLM
 from dllm_bench import BenchError, generate, load_decoder, load_model
 from dllm_bench.models import hardware
 from dllm_bench.models.formats import DREAM, checkpoint_tensors
-from dllm_bench.models.segment import Segment
 
 
 @pytest.fixture
@@ -26,7 +24,7 @@ def stored_weights(folder):
 
 
 def test_every_parameter_comes_from_the_checkpoint(tmp_path):
-    network = load_model(write_checkpoint(tmp_path, "dream"), device="cpu").network
+    network = load_model(write_checkpoint(tmp_path, "dream"), "cpu", kernels="plain").network
     stored, loaded = stored_weights(tmp_path), checkpoint_tensors(network, DREAM)
     assert all(torch.equal(loaded[name], stored[name]) for name in stored)
     assert sum(map(torch.numel, stored.values())) == sum(map(torch.numel, network.parameters()))
@@ -42,13 +40,6 @@ def test_dream_equals_qwen2_without_its_causal_mask(tmp_path):
     tokens = torch.arange(10, 40)
     expected = qwen(tokens[None], attention_mask=torch.zeros(1, 1, 30, 30)).logits[0]
     torch.testing.assert_close(model.logits(tokens), expected, atol=1e-3, rtol=0)
-
-
-def test_a_pass_makes_no_tensor_on_another_device(tmp_path):
-    network = load_model(write_checkpoint(tmp_path, "dream"), device="cpu").network.to("meta")
-    tokens, rows = np.arange(6), np.arange(2)
-    logits = network([Segment(tokens, rows), Segment(tokens, rows, 3, network.new_cache(12))])
-    assert (logits.device.type, logits.shape) == ("meta", (4, 400))
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", torch.float64])

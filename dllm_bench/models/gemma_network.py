@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 from transformers import DynamicCache
+
+from dllm_bench.models.hardware import to_device
 
 SLIDING = "sliding_attention"
 
@@ -89,7 +92,7 @@ class GemmaNetwork:
         tokens = torch.stack([each.tokens for each in inputs])
         signal = torch.stack([each.signal for each in inputs])
         lengths = [each.cache.get_seq_length() for each in inputs]
-        committed = torch.tensor(lengths, device=tokens.device)
+        committed = to_device(np.array(lengths), tokens.device)
         positions = committed[:, None] + torch.arange(tokens.shape[1], device=tokens.device)
         cache = inputs[0].cache if len(inputs) == 1 else joined([each.cache for each in inputs])
         blocks = tokens.shape[1] // block_size

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from dllm_bench.errors import ConfigError
@@ -21,6 +22,7 @@ class Placement:
 
     devices: tuple[torch.device, ...]
     dtype: torch.dtype
+    kernels: str
     name: str
 
 
@@ -77,6 +79,11 @@ def enough_gpus(weight_bytes: int) -> tuple[torch.device, ...]:
 
 def devices_name(devices: Sequence[torch.device]) -> str:
     return " | ".join(map(device_name, devices))
+
+
+def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """A blocking copy would wait for the GPU. The driver stages this one before it returns."""
+    return torch.from_numpy(array).to(device, non_blocking=True)
 
 
 def synchronise(devices: Sequence[torch.device]) -> None:

@@ -54,10 +54,16 @@ class ModelLoader:
             self._reader.check_weights()
 
     @property
+    def is_elsewhere(self) -> bool:
+        return self._elsewhere is not None
+
+    @property
     def placement(self) -> hardware.Placement:
-        return self._elsewhere or hardware.Placement(
-            self.devices, self.dtype, hardware.devices_name(self.devices)
-        )
+        if self._elsewhere:
+            return self._elsewhere
+        kernels = self._reader.kernels(self.devices[0], self.dtype)
+        name = hardware.devices_name(self.devices)
+        return hardware.Placement(self.devices, self.dtype, kernels, name)
 
     def load(self) -> Model:
         self._reader.check_weights()

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 
 from dllm_bench.errors import CheckpointError
+from dllm_bench.models import onednn
 from dllm_bench.models.card import MaskedCard, ModelCard
 from dllm_bench.models.checkpoint import Checkpoint
 from dllm_bench.models.codec import Codec, load_tokenizer
@@ -31,6 +32,9 @@ class Reader(ABC):
     def parameters(self) -> int:
         """How many the model has; 0 if that is not worth working out."""
         return 0
+
+    def kernels(self, device: torch.device, dtype: torch.dtype) -> str:
+        return "plain"
 
     def check_weights(self) -> None:
         for shard in self.checkpoint.shards():
@@ -64,11 +68,17 @@ class LladaOrDreamReader(Reader):
     def parameters(self) -> int:
         return sum(each.numel() for each in empty_network(self._layout, torch.float32).parameters())
 
+    def kernels(self, device: torch.device, dtype: torch.dtype) -> str:
+        is_wanted = self.spec.kernels == "auto" and device.type == "cpu"
+        return "onednn" if is_wanted and onednn.is_usable(dtype) else "plain"
+
     def check_weights(self) -> None:
         match_tensors(self._layout, self.checkpoint.shards())
 
     def load(self, devices: Devices, dtype: torch.dtype) -> Model:
         network = load_transformer(self._layout, self.checkpoint.shards(), devices[0], dtype)
+        if self.kernels(devices[0], dtype) == "onednn":
+            onednn.pack(network)
         return MaskedModel(self.card, devices, dtype, network)
 
 

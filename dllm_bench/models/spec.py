@@ -13,5 +13,6 @@ class ModelSpec(Options):
     kind: Literal["masked", "uniform"] | None = None  # None: as the checkpoint turns out
     device: str = "auto"  # DiffusionGemma may be split, as cuda:0+cuda:1
     dtype: Literal["auto", "float32", "bfloat16", "float16", "float64"] = "auto"
+    kernels: Literal["auto", "plain"] = "auto"  # auto: oneDNN's on a CPU, where they work
     chat_template: bool = True  # use the tokenizer's, if it has one
     thinking: bool = False

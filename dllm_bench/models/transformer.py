@@ -1,12 +1,13 @@
 """The bidirectional transformer behind LLaDA and Dream.
 
-The sequences of a pass are packed end to end, so nothing is padded and attention needs no mask,
-which keeps it on the device's flash kernel.
+The sequences of a pass are packed end to end, so attention needs no mask, which keeps it on the
+device's flash kernel.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from dllm_bench.models.hardware import to_device
 from dllm_bench.models.segment import Segment
 
 # Not cuDNN: it builds a plan for each new sequence length, and most prompts bring one.
@@ -41,44 +43,31 @@ class Architecture:
 class Group:
     """Packed sequences that share one attention call: equal and uncached, or one cached."""
 
-    packed: slice
+    queries: slice
+    keys: slice
     count: int
     start: int
     cache: Tensor | None
 
 
-def group_segments(segments: Sequence[Segment]) -> list[Group]:
-    groups, offset = [], 0
-    for _, alike in groupby(segments, key=lambda each: (len(each.tokens), id(each.cache))):
+def group_segments(segments: Sequence[Segment], wanted_only: bool) -> list[Group]:
+    def shape(segment: Segment) -> tuple[int, int, int]:
+        asking = segment.rows if wanted_only else segment.tokens
+        return len(asking), len(segment.tokens), id(segment.cache)
+
+    groups, queries, keys = [], slice(0), slice(0)
+    for (asking, length, _), alike in groupby(segments, shape):
         first, *others = alike
         count = 1 + len(others)
-        stop = offset + count * len(first.tokens)
-        groups.append(Group(slice(offset, stop), count, first.start, first.cache))
-        offset = stop
+        queries = slice(queries.stop, queries.stop + count * asking)
+        keys = slice(keys.stop, keys.stop + count * length)
+        groups.append(Group(queries, keys, count, first.start, first.cache))
     return groups
 
 
-def rotate(heads: Tensor, cos: Tensor, signed_sin: Tensor) -> Tensor:
-    """Rotary embedding, in the precision of `cos`."""
-    swapped = heads.roll(heads.shape[-1] // 2, dims=-1)
-    return torch.addcmul(heads * cos, swapped, signed_sin).to(heads.dtype)
-
-
-def attend(queries: Tensor, keys: Tensor, values: Tensor, group: Group, layer: int) -> Tensor:
-    queries, keys, values = (
-        each[group.packed].unflatten(0, (group.count, -1)).transpose(1, 2)
-        for each in (queries, keys, values)
-    )
-    if group.cache is not None:
-        own = slice(group.start, group.start + keys.shape[2])
-        cached_keys, cached_values = group.cache[layer]
-        cached_keys[:, :, own] = keys
-        cached_values[:, :, own] = values
-        keys, values = cached_keys, cached_values
-    mixed = functional.scaled_dot_product_attention(
-        queries, keys, values, enable_gqa=keys.shape[1] != queries.shape[1]
-    )
-    return mixed.transpose(1, 2).flatten(2).flatten(0, 1)
+def by_head(packed: Tensor, count: int) -> Tensor:
+    """From (positions, heads, width) to (sequences, heads, length, width)."""
+    return packed.unflatten(0, (count, -1)).transpose(1, 2)
 
 
 class Layer(nn.Module):
@@ -94,23 +83,53 @@ class Layer(nn.Module):
         self.down = nn.Linear(shape.ffn_width, shape.width, bias=False)
 
     def forward(
-        self,
-        hidden: Tensor,
-        rotary: tuple[Tensor, Tensor],
-        groups: list[Group],
-        rows: Tensor | None,
+        self, hidden: Tensor, rotary: Any, groups: list[Group], rows: Tensor | None
     ) -> Tensor:
-        heads, kv_heads = self.shape.heads, self.shape.kv_heads
-        qkv = self.qkv(self.attention_norm(hidden)).unflatten(1, (-1, self.shape.head_width))
-        rotated, values = qkv.split([heads + kv_heads, kv_heads], dim=1)
-        queries, keys = rotate(rotated, *rotary).split([heads, kv_heads], dim=1)
-        parts = [attend(queries, keys, values, group, self.index) for group in groups]
-        mixed = torch.cat(parts) if len(parts) > 1 else parts[0]
+        queries, keys, values = self.project(hidden, rotary)
         if rows is not None:
-            hidden, mixed = hidden[rows], mixed[rows]
+            hidden, queries = hidden[rows], queries[rows]
+        parts = [self._attend(queries, keys, values, group) for group in groups]
+        if spare := len(hidden) - groups[-1].queries.stop:
+            parts.append(hidden[-spare:])
+        return self.feed_forward(hidden, torch.cat(parts) if len(parts) > 1 else parts[0])
+
+    def bucket(self, rows: int) -> int:
+        """How many rows to run in place of these. No real row sees the spare ones."""
+        return rows
+
+    def rotary(self, angles: Tensor) -> Any:
+        """What `project` needs of a pass's positions; the same for every layer."""
+        cos, sin = angles.cos(), angles.sin()
+        return torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
+
+    def project(self, hidden: Tensor, rotary: Any) -> Sequence[Tensor]:
+        """Queries, keys and values. The rotation is done in fp32."""
+        shape, (cos, signed_sin) = self.shape, rotary
+        qkv = self.qkv(self.attention_norm(hidden)).unflatten(1, (-1, shape.head_width))
+        turning, values = qkv.split([shape.heads + shape.kv_heads, shape.kv_heads], dim=1)
+        swapped = turning.roll(shape.head_width // 2, dims=-1)
+        turned = torch.addcmul(turning * cos, swapped, signed_sin).to(hidden.dtype)
+        return *turned.split([shape.heads, shape.kv_heads], dim=1), values
+
+    def mix(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        is_grouped = self.shape.kv_heads != self.shape.heads
+        return functional.scaled_dot_product_attention(queries, keys, values, enable_gqa=is_grouped)
+
+    def feed_forward(self, hidden: Tensor, mixed: Tensor) -> Tensor:
         hidden = hidden + self.attention_out(mixed)
         gate, up = self.gate_up(self.ffn_norm(hidden)).chunk(2, dim=-1)
         return hidden + self.down(functional.silu(gate) * up)
+
+    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, group: Group) -> Tensor:
+        keys, values = (by_head(each[group.keys], group.count) for each in (keys, values))
+        if group.cache is not None:
+            own = slice(group.start, group.start + keys.shape[2])
+            cached_keys, cached_values = group.cache[self.index]
+            cached_keys[:, :, own] = keys
+            cached_values[:, :, own] = values
+            keys, values = cached_keys, cached_values
+        mixed = self.mix(by_head(queries[group.queries], group.count), keys, values)
+        return mixed.transpose(1, 2).reshape(-1, self.shape.width)
 
 
 class Transformer(nn.Module):
@@ -118,24 +137,25 @@ class Transformer(nn.Module):
         super().__init__()
         self.shape = shape
         self.embedding = nn.Embedding(shape.vocabulary, shape.width)
-        self.layers = nn.ModuleList(Layer(shape, index) for index in range(shape.layers))
+        self.layers: Any = nn.ModuleList(Layer(shape, index) for index in range(shape.layers))
         self.norm = nn.RMSNorm(shape.width, shape.norm_eps)
-        self.head = nn.Linear(shape.width, shape.vocabulary, bias=False)
+        self.head: Any = nn.Linear(shape.width, shape.vocabulary, bias=False)
 
     def forward(self, segments: Sequence[Segment]) -> Tensor:
         tokens, positions, rows = self._pack(segments)
-        rotary, groups = self._rotary(positions), group_segments(segments)
+        *earlier, last = self.layers
+        rotary, groups = last.rotary(self._angles(positions)), group_segments(segments, False)
         hidden = self.embedding(tokens)
         with sdpa_kernel(ATTENTION_KERNELS):
-            for layer in self.layers:
-                # Past the last attention, no row needs any other.
-                is_last = layer.index == self.shape.layers - 1
-                hidden = layer(hidden, rotary, groups, rows if is_last else None)
-        return self.head(self.norm(hidden))
+            for layer in earlier:
+                hidden = layer(hidden, rotary, groups, None)
+            # Of the other rows, the last layer needs only keys and values.
+            hidden = last(hidden, rotary, group_segments(segments, True), rows)
+        return self.head(self.norm(hidden))[: sum(len(each.rows) for each in segments)]
 
     def new_cache(self, length: int) -> Tensor:
         shape = self.shape
-        return self.head.weight.new_empty(
+        return self.embedding.weight.new_empty(
             (shape.layers, 2, 1, shape.kv_heads, length, shape.head_width)
         )
 
@@ -145,18 +165,17 @@ class Transformer(nn.Module):
     def _pack(self, segments: Sequence[Segment]) -> tuple[Tensor, ...]:
         """Tokens, positions and wanted rows, sent to the device in one transfer."""
         offsets = np.cumsum([0, *(len(each.tokens) for each in segments)])
-        packed = np.concatenate(
-            [each.tokens for each in segments]
-            + [each.start + np.arange(len(each.tokens)) for each in segments]
-            + [each.rows + offset for each, offset in zip(segments, offsets, strict=False)]
+        parts = (
+            [each.tokens for each in segments],
+            [each.start + np.arange(len(each.tokens)) for each in segments],
+            [each.rows + offset for each, offset in zip(segments, offsets, strict=False)],
         )
-        total = int(offsets[-1])
-        on_device = torch.from_numpy(packed).to(self.head.weight.device)
-        return on_device.tensor_split([total, 2 * total])
+        joined = [np.concatenate(each) for each in parts]
+        sizes = [self.layers[0].bucket(len(each)) for each in joined]
+        packed = np.concatenate([*map(np.resize, joined, sizes)])
+        return to_device(packed, self.embedding.weight.device).split(sizes)
 
-    def _rotary(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+    def _angles(self, positions: Tensor) -> Tensor:
         width = self.shape.head_width
         steps = torch.arange(0, width, 2, device=positions.device, dtype=torch.float32)
-        angles = positions[:, None, None] * (1.0 / self.shape.rope_theta ** (steps / width))
-        cos, sin = angles.cos(), angles.sin()
-        return torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
+        return positions[:, None, None] * (1.0 / self.shape.rope_theta ** (steps / width))

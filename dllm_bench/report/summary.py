@@ -34,7 +34,7 @@ COLUMNS = """
     promoted_final promoted_final_on_entry fresh_final promoted_survival fresh_survival
     flip_rate_overall delay delay_1 delay_3 delay_5 delay_10 decoder_overhead
     accuracy_low accuracy_high accuracy_change accuracy_change_low accuracy_change_high mcnemar_p
-    speedup_low speedup_high folder
+    speedup_low speedup_high kernels folder
 """.split()  # noqa: SIM905
 
 
@@ -51,6 +51,7 @@ def describe(run: RunFolder) -> dict[str, Any]:
     return {
         **manifest["names"],
         **{key: conditions[key] for key in ("stop_at_eos", "gen_length", "seed", "dtype")},
+        "kernels": conditions.get("kernels"),
         "options": " ".join(options),
         "timed": manifest["identity"]["timed"],
         "source": manifest["config"]["model"]["source"],

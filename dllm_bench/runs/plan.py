@@ -67,6 +67,7 @@ class RunPlan:
                 "thinking": spec.model.thinking,
                 "dtype": dtype_name(self.loader.dtype),
                 "device_type": self.loader.devices[0].type,
+                "kernels": self.loader.placement.kernels,
                 "task": spec.names["task"],
                 "task_options": spec.task.prompt_settings(),
                 "data_hash": self.selection.data_hash,

@@ -69,9 +69,13 @@ class RayPool:
         schedule = Schedule(assignments, self._patience)
         checkpoint = loader.checkpoint
         fixed = {"device": self._device(), "dtype": dtype_name(loader.dtype)}
+        if loader.placement.kernels == "plain":
+            fixed["kernels"] = "plain"
         pinned = {"revision": checkpoint.revision} if checkpoint.hub_id else {}
         spec = loader.spec.model_copy(update=fixed | pinned)
         if schedule.has_work():
+            if not loader.is_elsewhere:
+                checkpoint.shards()  # downloaded once, and where the user sees the progress
             self._muster()
         while schedule.has_work():
             for member in self._members:

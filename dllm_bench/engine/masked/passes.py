@@ -14,6 +14,7 @@ from dllm_bench.engine.results import Job
 from dllm_bench.engine.sequence import BAD_LOGITS, Sequence, share_time
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.errors import DecodeError
+from dllm_bench.models.hardware import to_device
 from dllm_bench.models.model import MaskedModel
 
 
@@ -45,7 +46,7 @@ class MaskedPasses:
         distribution = self._distribution(sequences, wanted)
         if self._decoder.temperature:
             draws = [each.sampling.random(len(each.request.positions)) for each in sequences]
-            uniform = torch.from_numpy(np.concatenate(draws)).to(self._model.device)
+            uniform = to_device(np.concatenate(draws), self._model.device)
             distribution.sample(self._decoder, uniform)
         statistics = Statistics(distribution, self._statistics_read)
         computed = perf_counter()  # the transfer above waited for the device

@@ -10,6 +10,25 @@ from dllm_bench.decoders.base import Decoder
 from dllm_bench.engine.arrays import Floats
 from dllm_bench.errors import DecodeError
 
+STRETCH = 256
+LOWEST_GAP = -80.0  # its weight adds nothing, and lower ones are slow or, when banned, give NaN
+VALUES_IN_CACHE = 1 << 17  # a CPU works through the rows in pieces of this size
+
+
+def best_stretches(logits: Tensor, count: int) -> Tensor:
+    """For each row, in order, columns that are sure to hold its `count` largest values.
+
+    A CPU finds a maximum many times faster than where it is. So the maxima of short stretches
+    come first, and only the best stretches are searched.
+    """
+    width = logits.shape[1]
+    whole = logits[:, : width - width % STRETCH].unflatten(1, (-1, STRETCH))
+    best = whole.amax(dim=2).argsort(dim=1, descending=True, stable=True)[:, :count]
+    starts = STRETCH * best.sort(dim=1).values
+    within = (starts[:, :, None] + torch.arange(STRETCH)).flatten(1)
+    left_over = torch.arange(width - width % STRETCH, width).expand(len(logits), -1)
+    return torch.cat([within, left_over], dim=1)
+
 
 class Distribution:
     """The model's own distribution for each row, without the banned tokens.
@@ -19,14 +38,26 @@ class Distribution:
     """
 
     def __init__(self, logits: Tensor, banned: Tensor) -> None:
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        self.top_logit, self.top_token = logits.index_fill_(1, banned, -torch.inf).max(dim=1)
+        self._logits = logits.index_fill_(1, banned, -torch.inf)
+        self._precision = torch.promote_types(logits.dtype, torch.float32)
+        if logits.is_cpu and logits.shape[1] >= 16 * STRETCH:
+            columns = best_stretches(logits, 2)
+            self._candidates = logits.gather(1, columns).to(self._precision)
+            self.top_logit, at = self._candidates.max(dim=1)
+            self.top_token = columns.gather(1, at[:, None])[:, 0]
+        else:
+            self._candidates = logits
+            top_logit, self.top_token = logits.max(dim=1)
+            self.top_logit = top_logit.to(self._precision)
         self.token = self.top_token
-        self._gaps = logits.sub_(self.top_logit[:, None])
+
+    def _gaps(self, rows: slice = slice(None)) -> Tensor:
+        """Below the top logit, in a tensor of their own."""
+        return self._logits[rows].to(self._precision, copy=True).sub_(self.top_logit[rows, None])
 
     def sample(self, decoder: Decoder, uniform: Tensor) -> None:
         """Draw `token` by inverse transform, so that one number a row decides it."""
-        gaps = self._gaps / decoder.temperature
+        gaps = self._gaps().div_(decoder.temperature)
         order = None
         if decoder.top_k or decoder.top_p:
             gaps, order = gaps.sort(dim=1, descending=True, stable=True)
@@ -38,31 +69,40 @@ class Distribution:
         index = (mass <= uniform[:, None] * total).sum(dim=1, keepdim=True)
         self.token = (index if order is None else order.gather(1, index))[:, 0]
 
-    @cached_property
-    def _others(self) -> Tensor:
-        return self._gaps.exp().scatter_(1, self.top_token[:, None], 0.0)
+    def _sums(self, is_weighted: bool) -> list[Tensor]:
+        """Of the other tokens' weights; and, if asked, of their weights times their gaps."""
+        count, width = self._logits.shape
+        step = max(1, VALUES_IN_CACHE // width) if self._logits.is_cpu else count
+        pieces = []
+        for rows in (slice(at, at + step) for at in range(0, count, step)):
+            gaps = self._gaps(rows).clamp_min_(LOWEST_GAP)
+            others = gaps.exp() if is_weighted else gaps.exp_()
+            sums = [others.scatter_(1, self.top_token[rows, None], 0.0).sum(dim=1)]
+            pieces.append([*sums, others.mul_(gaps).sum(dim=1)] if is_weighted else sums)
+        return [torch.cat(each).double() for each in zip(*pieces, strict=True)]
 
     @cached_property
     def _others_sum(self) -> Tensor:
-        return self._others.sum(dim=1).double()
+        return self._sums(is_weighted=False)[0]
 
     @property
     def confidence(self) -> Tensor:
-        own = self._gaps.gather(1, self.token[:, None])[:, 0].double().exp()
-        return own / (1 + self._others_sum)
+        own = self._logits.gather(1, self.token[:, None])[:, 0].double() - self.top_logit
+        return own.exp() / (1 + self._others_sum)
 
     @property
     def entropy(self) -> Tensor:
-        weighted_gaps = (self._others * self._gaps).nansum(dim=1)  # a banned token is 0 * -inf
-        return self._others_sum.log1p() - weighted_gaps / (1 + self._others_sum)
+        others, weighted_gaps = self._sums(is_weighted=True)
+        self._others_sum = others
+        return others.log1p() - weighted_gaps / (1 + others)
 
     @property
     def margin(self) -> Tensor:
-        return (1 - self._others.amax(dim=1).double()) / (1 + self._others_sum)
+        return -torch.expm1(-self.logit_margin.double()) / (1 + self._others_sum)
 
-    @property
+    @cached_property
     def logit_margin(self) -> Tensor:
-        return -self._gaps.topk(2, dim=1).values[:, 1]
+        return self.top_logit - self._candidates.topk(2, dim=1).values[:, 1]
 
 
 class Statistics:
@@ -76,7 +116,8 @@ class Statistics:
         self._distribution: Distribution | None = distribution
         self._read = read
         self._columns: dict[str, Floats] = {}
-        self._transfer(["token", "top_logit", *read])
+        # Entropy first, since its pass over the logits serves the others too.
+        self._transfer(["token", "top_logit", *sorted(read, key="entropy".__ne__)])
         self.tokens = self._columns["token"].astype(np.int64)
         self.is_finite = np.isfinite(self._columns["top_logit"])
 

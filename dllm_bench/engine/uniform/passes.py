@@ -15,7 +15,7 @@ from dllm_bench.engine.uniform.sampling import sample
 from dllm_bench.engine.uniform.sequence import UniformSequence
 from dllm_bench.errors import DecodeError
 from dllm_bench.models.gemma_network import LiveInput
-from dllm_bench.models.hardware import synchronise
+from dllm_bench.models.hardware import synchronise, to_device
 from dllm_bench.models.model import UniformModel
 
 
@@ -61,7 +61,7 @@ class UniformPasses:
         else:
             return
         started = perf_counter()
-        on_device = torch.from_numpy(tokens).to(self._model.device)
+        on_device = to_device(tokens, self._model.device)
         sequence.cache = self._model.network.encode(on_device, sequence.cache)
         synchronise(self._model.devices)
         sequence.encoded = canvas.committed
@@ -78,7 +78,7 @@ class UniformPasses:
                 np.concatenate([block.random.random(size) for block in blocks]),
             ]
         )
-        tokens, temperature, uniform = torch.from_numpy(on_host).to(model.device)
+        tokens, temperature, uniform = to_device(on_host, model.device)
         signal = torch.cat([self._no_signal if b.signal is None else b.signal for b in blocks])
         inputs = [
             LiveInput(each.cache, *own)

@@ -70,9 +70,7 @@ def add_legend(axes: list[Axes]) -> None:
         entries |= dict(zip(labels, handles, strict=True))
     figure = figure_of(axes)
     figure.set_figwidth(figure.get_figwidth() + 1.6)
-    figure.legend(
-        entries.values(), [wrapped(each, 24) for each in entries], loc=BESIDE
-    )
+    figure.legend(entries.values(), [wrapped(each, 24) for each in entries], loc=BESIDE)
 
 
 def wrapped(text: str, width: int = 46) -> str:

@@ -1,0 +1,64 @@
+"""Times cases in alternation, so that a drift in the machine's speed hits all alike."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import torch
+from tabulate import tabulate
+
+from dllm_bench.models.hardware import synchronise
+
+Samples = list[float]  # one for each round
+
+
+@dataclass(frozen=True)
+class Timer:
+    device: torch.device
+    rounds: int
+
+    def seconds(self, work: Callable[[], object]) -> float:
+        synchronise([self.device])
+        started = perf_counter()
+        work()
+        synchronise([self.device])
+        return perf_counter() - started
+
+    def in_turn(self, cases: dict[str, Callable[[], object]]) -> dict[str, Samples]:
+        """A first round warms up, and is dropped. The order rotates."""
+        names, times = list(cases), {name: Samples() for name in cases}
+        for turn in range(self.rounds + 1):
+            for name in names[turn % len(names) :] + names[: turn % len(names)]:
+                times[name].append(self.seconds(cases[name]))
+        return {name: each[1:] for name, each in times.items()}
+
+
+def over(top: Sequence[float], bottom: Sequence[float]) -> Samples:
+    """Round by round."""
+    return [a / b for a, b in zip(top, bottom, strict=True)]
+
+
+def summarised(samples: Sequence[float], scale: float = 1, digits: int = 2) -> str:
+    middle, low, high = (scale * each(samples) for each in (median, min, max))
+    return f"{middle:.{digits}f} [{low:.{digits}f}, {high:.{digits}f}]"
+
+
+def section(title: str, rows: list[dict[str, Any]]) -> str:
+    table = tabulate(rows, headers="keys", tablefmt="github", disable_numparse=True)
+    return f"### {title}\n\n{table}\n"
+
+
+def against_first(title: str, times: dict[str, Samples], count: int = 1) -> str:
+    """`count` is how many of the title's units one timing holds."""
+    name, first = next(iter(times.items()))
+    rows = [
+        {
+            "": case,
+            "ms": summarised(own, 1000 / count, 1),
+            f"× {name}": summarised(over(own, first)),
+        }
+        for case, own in times.items()
+    ]
+    return section(title, rows)

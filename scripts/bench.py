@@ -1,0 +1,26 @@
+"""Time the engine against its floor and its baselines, for docs/performance.md."""
+
+import argparse
+
+from dllm_bench.benchmark.suite import PARTS, run_suite
+from dllm_bench.errors import BenchError, unknown
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; default: all")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    try:
+        for name in set(arguments.parts) - PARTS.keys():
+            raise unknown("part", name, PARTS)
+        run_suite(arguments.parts or list(PARTS), arguments.device, arguments.rounds)
+    except BenchError as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    main()
