@@ -39,6 +39,9 @@ class Options(BaseModel):
             if not fault["loc"]:
                 raise ConfigError(f"Bad {prefix.rstrip('.') or 'settings'}: {reason}.") from None
             key = f"{prefix}{fault['loc'][0]}"
+            if len(fault["loc"]) > 1 and fault["type"] in ("missing", "extra_forbidden"):
+                what = "is required" if fault["type"] == "missing" else "is not a known key"
+                raise ConfigError(f"{prefix}{'.'.join(map(str, fault['loc']))} {what}.") from None
             if fault["type"] == "missing":
                 raise ConfigError(f"{key} is required: pass {key}=...") from None
             raise ConfigError(f"Bad value {key}={fault['input']!r}: {reason}.") from None

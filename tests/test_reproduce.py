@@ -166,6 +166,24 @@ def test_bad_input(bench, overrides, message):
     assert (outcome.status, message in outcome.err) == (2, True), outcome.err
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"published": {"T": {"b": [[1]]}}}, "T, b, which is no cell"),
+        ({"published": {"T": {"B": [[1, 2]]}}}, "a value for each model and column"),
+        ({"tasks": {"T": {"task": "gsm8k", "item": 3}}}, "tasks.T.item is not a known key"),
+        ({"methods": {"B": {}}}, "needs a decoder"),
+    ],
+)
+def test_a_faulty_table_of_the_users(bench, tmp_path, change, message):
+    paper = {"title": "Ours", "models": {"M": "tiny_masked"}, "tasks": {"T": {"task": "sudoku"}}}
+    paper |= {"methods": {"B": {"decoder": "vanilla"}}, "columns": ["accuracy"]}
+    (tmp_path / "paper").mkdir()
+    (tmp_path / "paper/ours.yaml").write_text(json.dumps({"table1": paper | change}))
+    outcome = reproduce(bench, "-cd", tmp_path, "paper=ours")
+    assert (outcome.status, message in outcome.err) == (2, True), outcome.err
+
+
 def test_a_tiny_table_is_marked_and_says_which_speed_is_which(finished):
     rows = table(finished)
     assert rows[["n", "speed_n", "answers_changed"]].to_numpy().tolist() == [[6, 3, 0]] * 2

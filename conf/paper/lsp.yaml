@@ -16,13 +16,13 @@ table1:
     WinoGrande: {task: winogrande, items: 1267}
     PIQA: {task: piqa, items: 1838}
     GPQA: {task: gpqa, items: 448}
-    WritingPrompts, coherence: &stories
+    WritingPrompts (coherence): &stories
       task: writingprompts
       items: 500
       score: coherence
       unlike: we do not know which model wrote the paper's stories
       unlike_accuracy: the judge's rubric is ours
-    WritingPrompts, creativity: {<<: *stories, score: creativity}
+    WritingPrompts (creativity): {<<: *stories, score: creativity}
   methods:
     Full: {decoder: vanilla}
     LSP: {decoder: lsp}
@@ -78,10 +78,10 @@ table1:
     GPQA:
       Full: [[25.2, 1.00], [27.0, 1.00]]
       LSP: [[25.5, 1.79], [26.4, 1.68]]
-    WritingPrompts, coherence:
+    WritingPrompts (coherence):
       Full: [[4.42, 1.00], [4.42, 1.00]]
       LSP: [[4.38, 1.82], [4.38, 1.82]]
-    WritingPrompts, creativity:
+    WritingPrompts (creativity):
       Full: [[4.35, 1.00], [4.35, 1.00]]
       LSP: [[4.31, 1.82], [4.31, 1.82]]
 

@@ -16,7 +16,7 @@ table1: &table1
     FlowBlock (W=2): {decoder: flowblock}
     OBA: {decoder: oba}
   mean: true
-  mean_unlike: our mean is of five benchmarks, and the paper's of ten
+  mean_unlike: our mean is not of the paper's ten benchmarks
   denoising_only: true
   columns: [tpf, tps, speedup, accuracy, alpha_fit, r]
   figures: [accuracy_tpf, accuracy_tps, alpha_r, promoted_stability]

@@ -140,7 +140,8 @@ def measure_cell(
 
 def mean_row(cell: Cell, rows: list[Result]) -> Result:
     """Tasks weigh equally. A figure that one task lacks has no mean."""
-    keys = set.intersection(*(set(row.values) for row in rows)) - {"mcnemar_p"}
+    keys = {key for row in rows for key in row.values if all(key in r.values for r in rows)}
+    keys.discard("mcnemar_p")
     values = {key: equal_weight_mean([row.values[key] for row in rows]) for key in keys}
     is_whole = all(row.status == "complete" for row in rows)
     return Result(cell, "complete" if is_whole else "incomplete" if values else "not run", values)
@@ -159,10 +160,8 @@ def measure(grid: Grid, folder: Path) -> Results:
         for cell in compared:
             data = baseline if cell.key == key else TwoSpeeds.read(cell, folder)
             rows[cell.key] = measure_cell(cell, grid, data, baseline)
-    for cell in grid.cells:
-        if cell.task == MEAN:
-            own = [
-                row for (model, _, method), row in rows.items() if (model, MEAN, method) == cell.key
-            ]
-            rows[cell.key] = mean_row(cell, own) if own else Result(cell, "not run")
+    tasks = {task for _, task, _ in rows}
+    for cell in (each for each in grid.cells if each.task == MEAN):
+        own = [rows.get((cell.model, task, cell.method)) for task in sorted(tasks)]
+        rows[cell.key] = mean_row(cell, [each or Result(cell, "not run") for each in own])
     return Results(grid, folder, [rows[key] for key in cells])

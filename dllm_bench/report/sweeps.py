@@ -69,7 +69,7 @@ def cells_under_one_setting(runs: Runs, task: str, root: Path) -> list[Cell]:
         cells += [
             Cell(
                 model=names["model"],
-                task=f"{task}, {score}" if is_judged else task,
+                task=f"{task} ({score})" if is_judged else task,
                 method=label,
                 series=names["decoder"],
                 baseline=baseline and label_of[baseline],

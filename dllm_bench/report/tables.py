@@ -16,24 +16,24 @@ from dllm_bench.report.verdicts import verdict_on
 
 # Heading and number format.
 METRICS = {
-    "accuracy": ("Accuracy", ".1f"),
-    "own_accuracy": ("Our grader", ".1f"),
-    "accuracy_change": ("Accuracy change", "+.1f"),
+    "accuracy": ("Accuracy", "z.1f"),
+    "own_accuracy": ("Our grader", "z.1f"),
+    "accuracy_change": ("Accuracy change", "+z.1f"),
     "mcnemar_p": ("McNemar p", ".2g"),
-    "tps": ("TPS", ".1f"),
-    "speedup": ("Speed-up", ".2f"),
-    "latency_ratio": ("Latency ratio", ".2f"),
-    "tpf": ("TPF", ".2f"),
-    "passes": ("Passes", ".1f"),
-    "alpha": ("α", ".2f"),
-    "alpha_fit": ("Fitted α", ".2f"),
-    "r": ("r", ".2f"),
-    "break_even_margin": ("α − (r − 1)", ".2f"),
-    "break_even_margin_fit": ("Fitted α − (r − 1)", ".2f"),
-    "predicted_speedup": ("Predicted speed-up", ".2f"),
-    "flip_rate": ("Flip %", ".1f"),
-    "flip_rate_canvas": ("Flip % of canvas", ".1f"),
-    "delay": ("Delay", ".1f"),
+    "tps": ("TPS", "z.1f"),
+    "speedup": ("Speed-up", "z.2f"),
+    "latency_ratio": ("Latency ratio", "z.2f"),
+    "tpf": ("TPF", "z.2f"),
+    "passes": ("Passes", "z.1f"),
+    "alpha": ("α", "z.2f"),
+    "alpha_fit": ("Fitted α", "z.2f"),
+    "r": ("r", "z.2f"),
+    "break_even_margin": ("α − (r − 1)", "z.2f"),
+    "break_even_margin_fit": ("Fitted α − (r − 1)", "z.2f"),
+    "predicted_speedup": ("Predicted speed-up", "z.2f"),
+    "flip_rate": ("Flip %", "z.1f"),
+    "flip_rate_canvas": ("Flip % of canvas", "z.1f"),
+    "delay": ("Delay", "z.1f"),
 }
 PAIRED = (
     *("own_accuracy", "accuracy_change", "mcnemar_p", "tpf", "latency_ratio", "alpha", "alpha_fit"),
@@ -62,8 +62,10 @@ def number(row: Result, metric: str) -> str:
 def beside_published(row: Result, metric: Metric, reasons: list[str]) -> Lines:
     """`reasons` collects the footnotes."""
     lacks_score = metric == "accuracy" and metric not in row.values
-    lines = [row.status if lacks_score else number(row, metric)]
-    if metric in row.cell.published:
+    why = f"no {row.cell.score}" if row.status == "complete" else row.status
+    lines = [why if lacks_score else number(row, metric)]
+    is_by_definition = metric in ("speedup", "r") and row.cell.method == row.cell.baseline
+    if metric in row.cell.published and not is_by_definition:
         lines.append(f"paper {row.cell.published[metric]:g}")
     if verdict := verdict_on(row, metric):
         if verdict.reason and verdict.reason not in reasons:

@@ -12,6 +12,7 @@ from typing import Any
 
 import wandb
 
+from dllm_bench.errors import first_line
 from dllm_bench.hashing import digest
 from dllm_bench.report.files import write_file
 from dllm_bench.report.summary import readable_runs, summary_rows
@@ -116,7 +117,7 @@ def main(order: dict[str, Any], scratch: Path) -> None:
         except wandb.Error as error:
             if settings["mode"] == "offline":
                 raise
-            print(f"W&B cannot be reached ({error}); going on offline.")
+            print(f"W&B cannot be reached ({first_line(error)}); going on offline.")
             settings["mode"] = "offline"
             wandb.teardown()
             log_run(run, row, [Path(each) for each in figures], **settings | own)

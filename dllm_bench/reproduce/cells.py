@@ -72,17 +72,18 @@ class PlannedTable:
         for model, method in dict.fromkeys((each.model, each.method) for each in cells):
             own = [each for each in cells if (each.model, each.method) == (model, method)]
             unlike = [self.table.mean_unlike, *(reason for each in own for reason in each.unlike)]
-            if len(own) == len(self.table.tasks):
-                means.append(
-                    Cell(
-                        model=model,
-                        task=MEAN,
-                        method=method,
-                        baseline=own[0].baseline,
-                        published=self.table.published_for(model, MEAN, method),
-                        unlike=[*dict.fromkeys(filter(None, unlike))],
-                    )
+            if len(own) < len(self.table.tasks):
+                unlike.append("some of the table's tasks were left out")
+            means.append(
+                Cell(
+                    model=model,
+                    task=MEAN,
+                    method=method,
+                    baseline=own[0].baseline,
+                    published=self.table.published_for(model, MEAN, method),
+                    unlike=[*dict.fromkeys(filter(None, unlike))],
                 )
+            )
         return means
 
 

@@ -11,7 +11,7 @@ from dllm_bench.config.overrides import parse_override, single_values
 from dllm_bench.errors import ConfigError, unknown
 from dllm_bench.metrics.estimates import CORRECT
 from dllm_bench.options import Options
-from dllm_bench.report.grid import FigureName, Metric
+from dllm_bench.report.grid import MEAN, FigureName, Metric
 
 PAPERS = ("eb_decode", "lsp", "oba")
 FILTERS = ("model", "task", "decoder")
@@ -50,6 +50,8 @@ class PaperTable(Options):
             raise ValueError("each method needs a decoder")
         for task, by_method in self.published.items():
             for method, by_model in by_method.items():
+                if task not in (*self.tasks, MEAN) or method not in self.methods:
+                    raise ValueError(f"published names {task}, {method}, which is no cell")
                 sizes = {len(each) for each in by_model if each}
                 if len(by_model) != len(self.models) or sizes - {len(self.columns)}:
                     raise ValueError(f"{task}, {method} needs a value for each model and column")
