@@ -36,6 +36,15 @@ def own_user_cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def no_ray_in_this_process(monkeypatch):
+    """On a machine with several GPUs it would start by default, outside test_ray's namespace."""
+    from dllm_bench.workers.choice import Workers
+
+    gpus = Workers.gpus
+    monkeypatch.setattr(Workers, "gpus", lambda self: min(1, gpus(self)))
+
+
+@pytest.fixture(autouse=True)
 def loopback_only(monkeypatch):
     resolve = socket.getaddrinfo
 

@@ -58,12 +58,15 @@ def test_an_installed_wheel_runs_from_any_folder(tmp_path):
     shutil.rmtree(source)
     assert {each.name.split("-")[0] for each in site.iterdir()} == {"bin", "dllm_bench"}
     code = "import sys, dllm_bench.cli as cli; print(cli.__file__); sys.exit(cli.main())"
+    reproduce = ["reproduce", "paper=lsp", "scale=tiny", "table=1", "task=sudoku", "limit=1"]
+    reproduce.append("workers=1")
     done = subprocess.run(
-        [sys.executable, "-c", f"import sys; sys.path.insert(0, 'site'); {code}", "run", "limit=1"],
+        [sys.executable, "-c", f"import sys; sys.path.insert(0, 'site'); {code}", *reproduce],
         cwd=tmp_path,
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stderr
     assert str(site) in done.stdout
-    assert "accuracy" in done.stdout
+    assert "Accuracy" in done.stdout
+    assert "replay-data" in (tmp_path / "results/tiny/report.html").read_text("utf-8")

@@ -48,7 +48,8 @@ def hub_of(folder, fetched):
 def run_against(tmp_path):
     def run(endpoint, *overrides):
         return in_subprocess(
-            *("run", "limit=1", "gen_length=8", f"output_dir={tmp_path}/runs", *overrides),
+            *("run", "limit=1", "gen_length=8", "workers=1", f"output_dir={tmp_path}/runs"),
+            *overrides,
             HF_ENDPOINT=endpoint,
             HF_HOME=str(tmp_path / "home"),
             HF_HUB_OFFLINE="0",

@@ -95,6 +95,8 @@ def under_paired_table(results: Results) -> list[str]:
         "α is TPF over the baseline's, minus 1; r is the time of a pass over the baseline's. A "
         "decoder pays when α − (r − 1) is above 0.",
     ]
+    if results.grid.denoising_only:
+        notes.append("α and r count denoising passes only, unlike the TPF of the table above.")
     if any("alpha_fit" in row.values for row in results.rows):
         notes.append("The fitted α uses our reconstruction of OBA's recurrence.")
     if any(row.facts.get("flip_scope") == "block" for row in results.rows):

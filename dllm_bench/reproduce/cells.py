@@ -175,7 +175,9 @@ class TablePlanner:
 
         is_sized = "batch_size" in self._table.set | request.overrides
         sample = request.choices.speed_items or self._table.speed_items
-        traced = TRACED_ITEMS if settings.trace_items is None else settings.trace_items
+        sample = min(sample, settings.limit or sample)
+        if (traced := settings.trace_items) is None:
+            traced = min(TRACED_ITEMS, (sample + 1) // 2)
         accuracy = changed(
             batch_size=settings.batch_size if is_sized else BATCH_SIZE,
             stop_at_eos=True,
@@ -185,7 +187,7 @@ class TablePlanner:
         # A table times its own baseline, in turn with its other rows.
         speed = changed(
             batch_size=1,
-            limit=min(sample, settings.limit or sample),
+            limit=sample,
             trace_items=traced,
             output_dir=str(request.folder / "runs" / self._name),
         )

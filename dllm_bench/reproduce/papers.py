@@ -107,10 +107,9 @@ class Request:
     def tables(self) -> dict[str, PaperTable]:
         """By the name of their files."""
         papers = [str(each) for each in self.lists.get("paper", PAPERS)]
-        # The ablations cost little at tiny scale, and some figures need them.
-        asked = [
-            str(each) for each in self.lists.get("table", ["all" if self.is_tiny else "table1"])
-        ]
+        # Some figures need the ablations, which are cheap at tiny scale. A limit means haste.
+        usual = "all" if self.is_tiny and "limit" not in self.overrides else "table1"
+        asked = [str(each) for each in self.lists.get("table", [usual])]
         found = {}
         for paper in papers:
             config = group_config("paper", paper)
