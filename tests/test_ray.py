@@ -1,5 +1,6 @@
 """Real Ray workers on the CPU, against one process."""
 
+import os
 import signal
 from pathlib import Path
 
@@ -33,7 +34,9 @@ def test_ctrl_c_then_a_killed_and_a_frozen_worker(bench, tmp_path):
     with isolated(command, tmp_path / "first.log") as first:
         first.wait_until(lambda: len(first.workers()) == 2 and count_samples(root))
         [driver] = psutil.Process(first.process.pid).children()
-        driver.send_signal(signal.SIGINT)
+        for each in first.survivors():  # as a terminal does, to the whole process group
+            if os.getpgid(each.pid) == os.getpgid(driver.pid):
+                each.send_signal(signal.SIGINT)
         assert first.process.wait() == 130, first.output
         assert len(first.descendants()) > 4
         psutil.wait_procs(first.survivors(), timeout=10)

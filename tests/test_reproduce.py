@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -136,6 +137,29 @@ def test_too_little_room_stops_it_before_any_work(bench, monkeypatch, target, fi
     monkeypatch.setattr(target, lambda *_: type("Room", (), {field: 1000}))
     outcome = reproduce(bench, *LSP)
     assert (outcome.status, message in outcome.err, bench.root.exists()) == (1, True, False)
+
+
+@pytest.mark.parametrize(
+    ("names", "free", "status", "shown"),
+    [
+        ("AAAA", [8e10] * 4, 0, "4 × A; every prompt fits"),
+        ("AABB", [8e10] * 4, 0, "Unlike GPUs give no TPS"),
+        ("AAAA", [8e10, 8e10, 1e3, 8e10], 1, "has 0 MB free"),
+    ],
+)
+def test_the_checks_on_a_box_of_four_gpus(bench, monkeypatch, names, free, status, shown):
+    monkeypatch.setattr(Workers, "gpus", lambda self: 4)
+    monkeypatch.setattr(preflight, "free_on_gpus", lambda: free)
+    for name, reply in {
+        "is_available": lambda: True,
+        "device_count": lambda: 4,
+        "is_bf16_supported": lambda **_: True,
+        "get_device_name": lambda device: names[device if isinstance(device, int) else 0],
+        "get_device_properties": lambda device: SimpleNamespace(total_memory=8e10),
+    }.items():
+        monkeypatch.setattr(f"torch.cuda.{name}", reply)
+    outcome = reproduce(bench, *LSP, "model.device=auto", "--dry-run")
+    assert (outcome.status, shown in outcome.out) == (status, True), outcome.out
 
 
 def test_no_sandbox_stops_it_before_any_work(bench, monkeypatch):

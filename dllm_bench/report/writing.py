@@ -33,7 +33,8 @@ class Report:
 
 def find_grids(root: Path, runs: list[RunFolder]) -> tuple[list[tuple[Grid, Path]], int]:
     """Each with its folder; runs that are in none make one more. Also how many do not open."""
-    grids, files = dict[str, tuple[Grid, Path]](), sorted(root.rglob(f"*{SUFFIX}"))
+    grids = dict[str, tuple[Grid, Path]]()
+    files = sorted(root.rglob(f"*{SUFFIX}"), key=lambda each: ("-ablations" in each.name, each))
     for file in files:
         try:
             grid = read_grid(file)
