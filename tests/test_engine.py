@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from checkpoints import write_checkpoint
+from checkpoints import write_bert, write_checkpoint
 from hypothesis import given
 from hypothesis import strategies as st
 from scripted import ScriptedNetwork, answers, scripted, with_confidences
@@ -23,6 +23,7 @@ DECODERS = [
     *(("fast_dllm", {"cache": cache, "threshold": 0.5}) for cache in ("none", "prefix", "dual")),
     ("fast_dllm", {"cache": "dual", "temperature": 0.7, "top_k": 5}),
     ("lsp", {"snap": False}),
+    ("adablock", {}),
 ]
 
 
@@ -266,3 +267,13 @@ def test_cuda_agrees_with_the_cpu(tmp_path, family, name, options):
     )
     assert answers(on_gpu) == answers(on_cpu)
     assert [each.committed_tokens for each in in_bf16] == [16] * len(PROMPTS)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_masked_lm_on_cuda_agrees_with_the_cpu(tmp_path):
+    folder, decoder = write_bert(tmp_path), load_decoder("fast_dllm")
+    on_cpu, on_gpu = (
+        generate(load_model(folder, device, "float32"), decoder, ["a b", "c"], 8, batch_size=2)
+        for device in ("cpu", "cuda")
+    )
+    assert answers(on_gpu) == answers(on_cpu)

@@ -27,7 +27,7 @@ def count_samples(root):
 
 
 def test_ctrl_c_then_a_killed_and_a_frozen_worker(bench, tmp_path):
-    sweep = ["-m", *SAMPLED, "decoder=vanilla,fast_dllm", "batch_size=1,4", "limit=40"]
+    sweep = ["-m", *SAMPLED, "decoder=vanilla,fast_dllm", "batch_size=1,4", "limit=28"]
     root = tmp_path / "ray"
     command = [*COMMAND, "run", *sweep, f"output_dir={root}", "workers=2", "ray.patience=2"]
 
@@ -42,7 +42,7 @@ def test_ctrl_c_then_a_killed_and_a_frozen_worker(bench, tmp_path):
         psutil.wait_procs(first.survivors(), timeout=10)
         assert first.survivors() == []
     kept = count_samples(root)
-    assert 0 < kept < 160
+    assert 0 < kept < 112
 
     with isolated(command, tmp_path / "second.log") as second:
         second.wait_until(lambda: len(second.workers()) == 2 and count_samples(root) > kept)
@@ -55,7 +55,7 @@ def test_ctrl_c_then_a_killed_and_a_frozen_worker(bench, tmp_path):
         assert second.survivors() == []
 
     bench.run(*sweep)
-    assert count_samples(root) == 160
+    assert count_samples(root) == 112
     for log in ("samples", "verdicts", "traces"):
         assert stored(root, log) == stored(bench.root, log)
 

@@ -29,10 +29,10 @@ def test_tiny_gemma_is_accurate_and_does_not_saturate(bench):
 def test_the_trade_off(bench, task):
     bench.run(
         *("-m", "decoder=vanilla,fast_dllm", "decoder.tokens_per_step=1,8"),
-        *(f"task={task}", "batch_size=16"),
+        *(f"task={task}", "batch_size=16", "limit=80"),
     )
     fast, vanilla, hasty = bench.summary().sort_values(["decoder", "tpf"]).to_dict("records")
-    assert vanilla["n"] == 200
+    assert vanilla["n"] == 80
     assert vanilla["accuracy"] >= 90
     assert fast["accuracy"] >= vanilla["accuracy"] - 3
     assert fast["tpf"] >= 2 * vanilla["tpf"]

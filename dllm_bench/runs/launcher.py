@@ -63,8 +63,8 @@ def launch_jobs(specs: list[RunSpec], overrides: list[str], hydra: list[str]) ->
         raise ConfigError(f"Hydra refuses the launcher's keys: {cause[:400]}{hint}") from None
     except Exception as error:  # a launcher passes on whatever its scheduler raises
         raise BenchError(
-            f"A job did not end ({first_line(error)}). Finished items are kept, other jobs may "
-            "still be running, and the same command resumes."
+            f"A job was not submitted, or did not end ({first_line(error)}). Finished items are "
+            "kept, other jobs may still be running, and the same command resumes."
         ) from None
     outcomes = [job.return_value for batch in returned for job in batch]
     return Outcome(
