@@ -99,3 +99,30 @@ def gemma_folder(tmp_path):
     from checkpoints import TINY_GEMMA
 
     return shutil.copytree(TINY_GEMMA, tmp_path / "gemma")
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr("dllm_bench.report.writing.write_figures", lambda *_: [])
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setattr("dllm_bench.workers.choice.Workers.gpus", lambda self: 0)
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """A small table that `reproduce` has run."""
+    from reproducing import LSP
+
+    from dllm_bench.cli import main
+
+    root = tmp_path_factory.mktemp("finished")
+    assert main(["reproduce", *LSP, "limit=6", "speed_items=3", f"output_dir={root}"]) == 0
+    return root
+
+
+@pytest.fixture
+def stored(finished, bench):
+    return shutil.copytree(finished, bench.root)

@@ -71,8 +71,7 @@ def test_every_gemma_section_runs(gemma):
     assert "4 × 500" in gemma_benchmark.sampler_step(4, 500, ONCE)
 
 
-def test_the_made_up_runs_are_paired_as_real_ones(monkeypatch, capsys):
-    monkeypatch.setattr("dllm_bench.report.writing.write_figures", lambda *_: [])
+def test_the_made_up_runs_are_paired_as_real_ones(monkeypatch, capsys, no_figures):
     monkeypatch.setattr(scaling, "measured", lambda *arguments: {"status": main([*arguments])})
     text = scaling.more_runs(2, items=3)
     assert [line.split("|")[2].strip() for line in text.splitlines()[-2:]] == ["0", "0"]

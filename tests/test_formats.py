@@ -9,8 +9,7 @@ from commandline import read_jsonl
 FORMATS = Path(__file__).parent / "formats"
 
 
-def test_version_1_opens_whole(bench, monkeypatch):
-    monkeypatch.setattr("dllm_bench.report.writing.write_figures", lambda *_: [])
+def test_version_1_opens_whole(bench, no_figures):
     root = shutil.copytree(FORMATS / "v1", bench.root)
     [timed] = root.glob("runs/lsp-table1-tiny/*-lsp-*/samples.jsonl")
     samples = pd.DataFrame(read_jsonl(timed))

@@ -141,8 +141,7 @@ def test_the_page_in_a_browser(sweep, tmp_path):
     assert (faults, [url for url in requests if url[:5] != "data:"]) == ([], [f"file://{alone}"])
 
 
-def test_a_damaged_trace_costs_only_its_own_panel(sweep, bench, monkeypatch):
-    monkeypatch.setattr("dllm_bench.report.writing.write_figures", lambda *_: [])
+def test_a_damaged_trace_costs_only_its_own_panel(sweep, bench, no_figures):
     shutil.copytree(sweep, bench.root)
     for file in bench.root.glob("tiny_masked-lsp-*/traces/*.npz"):
         file.write_bytes(file.read_bytes()[:100])
@@ -151,8 +150,7 @@ def test_a_damaged_trace_costs_only_its_own_panel(sweep, bench, monkeypatch):
     assert len(pd.read_csv(bench.root / "tables/sweep-answers.csv")) == 3
 
 
-def test_runs_under_other_conditions_get_rows_of_their_own(bench, monkeypatch):
-    monkeypatch.setattr("dllm_bench.report.writing.write_figures", lambda *_: [])
+def test_runs_under_other_conditions_get_rows_of_their_own(bench, no_figures):
     bench.run("-m", "task=sudoku", "limit=1", "gen_length=32,48", "batch_size=1,2")
     assert bench.call("report", bench.root).status == 0
     rows = pd.read_csv(bench.root / "tables/sweep.csv")

@@ -112,9 +112,8 @@ class Workload:
 
     def _clocked(self, model: MaskedModel, decoder: Any) -> tuple[float, float]:
         """Seconds a pass inside the network and outside it, over a decode's first passes."""
-        network, settings = Clocked(model, 0), EngineSettings(gen_length=self.gen_length)
+        network, settings = Clocked(model, PASSES), EngineSettings(gen_length=self.gen_length)
         engine = Engine(replace(model, network=network), decoder, settings)
-        network.left = PASSES
         total = self.timer.seconds(lambda: list(engine.run([Job("0", self.prompt)])))
         passes = PASSES - network.left
         return network.seconds / passes, (total - network.seconds) / passes

@@ -9,7 +9,7 @@ from random import Random
 from tempfile import TemporaryDirectory, TemporaryFile
 from time import perf_counter
 
-from dllm_bench.benchmark.timing import section
+from dllm_bench.benchmark.timing import peak_bytes, section
 from dllm_bench.runs.folder import ITEMS, MANIFEST, SAMPLES, VERDICTS, RunFolder, find_runs
 from dllm_bench.runs.jsonl import encode_line
 
@@ -26,7 +26,7 @@ def measured(*arguments: str) -> dict[str, str]:
         if status:
             log.seek(0)
             raise RuntimeError(log.read().decode(errors="replace")[-2000:])
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_bytes(usage)
     return {"Seconds": f"{perf_counter() - started:.1f}", "Peak MB": f"{peak / 1e6:.0f}"}
 
 

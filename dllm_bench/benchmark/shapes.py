@@ -7,11 +7,9 @@ import torch
 
 from dllm_bench.api import load_model
 from dllm_bench.models import onednn
-from dllm_bench.models.checkpoint import BUILTIN_FOLDER
 from dllm_bench.models.model import MaskedModel, UniformModel
 from dllm_bench.models.transformer import Architecture, Transformer
 
-TINY_MASKED, TINY_GEMMA = BUILTIN_FOLDER / "tiny_masked", BUILTIN_FOLDER / "tiny_gemma"
 LLADA = Architecture(126_464, 4096, 32, 32, 32, 12_288, False, rope_theta=5e5, norm_eps=1e-5)
 DREAM = Architecture(152_064, 3584, 28, 28, 4, 18_944, True, rope_theta=1e6, norm_eps=1e-6)
 EIGHTH = replace(LLADA, vocabulary=15_808, width=512, heads=4, kv_heads=4, ffn_width=1536)

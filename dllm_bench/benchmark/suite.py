@@ -1,7 +1,6 @@
 """The parts of `make bench`. Each has a process of its own, and so its own peak memory."""
 
 import resource
-import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -13,7 +12,7 @@ import torch
 from dllm_bench.api import load_model, load_task
 from dllm_bench.benchmark import gemma, scaling, shapes
 from dllm_bench.benchmark.masked import Workload
-from dllm_bench.benchmark.timing import Timer
+from dllm_bench.benchmark.timing import Timer, peak_bytes
 from dllm_bench.benchmark.tiny import tiny_tasks
 from dllm_bench.models import onednn
 from dllm_bench.models.hardware import choose_device, device_name, total_memory
@@ -70,8 +69,7 @@ def run_part(name: str, timer: Timer) -> None:
     if timer.device.type == "cuda":
         peak = torch.cuda.max_memory_allocated(timer.device)
     else:
-        unit = 1 if sys.platform == "darwin" else 1024
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+        peak = peak_bytes(resource.getrusage(resource.RUSAGE_SELF))
     if name not in IN_FURTHER_PROCESSES and (name != "full" or timer.device.type == "cuda"):
         print(f"Peak memory of `{name}`, with its baselines: {peak / 1e6:.0f} MB.\n", flush=True)
 

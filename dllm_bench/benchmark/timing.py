@@ -1,7 +1,9 @@
 """Times cases in alternation, so that a drift in the machine's speed hits all alike."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from resource import struct_rusage
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -33,6 +35,10 @@ class Timer:
             for name in names[turn % len(names) :] + names[: turn % len(names)]:
                 times[name].append(self.seconds(cases[name]))
         return {name: each[1:] for name, each in times.items()}
+
+
+def peak_bytes(usage: struct_rusage) -> int:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def over(top: Sequence[float], bottom: Sequence[float]) -> Samples:

@@ -1,6 +1,5 @@
 """A run against its baseline, on the items that both have finished."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import combinations
@@ -19,7 +18,7 @@ def decoder_changes(run: RunFolder) -> dict[str, Any]:
 
 
 def conditions_key(run: RunFolder) -> str:
-    return json.dumps(run.manifest["identity"]["conditions"], sort_keys=True)
+    return digest(run.manifest["identity"]["conditions"])
 
 
 class Baselines:

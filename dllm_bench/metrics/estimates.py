@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from dllm_bench.graders.story import CRITERIA
 from dllm_bench.metrics import intervals
 from dllm_bench.metrics.comparison import shared_keys, times_compare
 from dllm_bench.metrics.intervals import Estimate, Values
 from dllm_bench.metrics.totals import RunData
 
 CORRECT = "correct"  # our grader's verdict; any other score is one of its further ones
-JUDGED = ("coherence", "creativity")  # from 1 to 5, where the rest are right or wrong
+JUDGED = CRITERIA  # from 1 to 5, where the rest are right or wrong
 
 
 def scores_by_key(run: RunData, score: str) -> dict[str, float]:
@@ -60,8 +61,8 @@ def score_difference(
 
 
 def relative_rate(run: RunData, baseline: RunData, top: str, bottom: str) -> Estimate | None:
-    """The run's Σtop / Σbottom over the baseline's. Items are resampled with both their runs."""
-    if any(each.endswith("seconds") for each in (top, bottom)) and not times_compare(run, baseline):
+    """The run's Σtop / Σbottom over the baseline's, where one of the two is a clock."""
+    if not times_compare(run, baseline):
         return None
     rows = (
         (key, [each.samples[key][count] for each in (run, baseline) for count in (top, bottom)])

@@ -58,7 +58,7 @@ def two_speeds(rows: list[Result]) -> str:
 
 def shared_notes(results: Results) -> list[str]:
     grid, rows = results.grid, measured(results.rows)
-    notes = [TINY] * grid.is_tiny + [conditions(rows)] * bool(rows) if rows else []
+    notes = [TINY] * grid.is_tiny + [conditions(rows)] if rows else []
     if any(row.status == "incomplete" for row in results.rows):
         notes.append("† Incomplete: some of its items are not decoded or not graded.")
     return notes

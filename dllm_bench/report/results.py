@@ -62,10 +62,13 @@ class TwoSpeeds:
         return self.speed.manifest["identity"]["conditions"] | {"seed": None, "data_seed": None}
 
     @property
+    def is_timed_whole(self) -> bool:
+        return len(self.speed.samples) == self.speed.asked
+
+    @property
     def status(self) -> str:
-        is_timed_whole = len(self.speed.samples) == self.speed.asked
         status = self.accuracy.status
-        return "incomplete" if status == "complete" and not is_timed_whole else status
+        return "incomplete" if status == "complete" and not self.is_timed_whole else status
 
 
 def exact(numbers: dict[str, Any]) -> dict[str, Estimate | None]:
@@ -132,7 +135,7 @@ def measure_cell(
     facts = facts_of(data, cell)
     if baseline and baseline.setting == data.setting:
         values |= relative_values(data, baseline, cell, grid)
-        facts["baseline_is_whole"] = len(baseline.speed.samples) == baseline.speed.asked
+        facts["baseline_is_whole"] = baseline.is_timed_whole
     status = "failed" if cell.failure and not data.accuracy.samples else data.status
     found = {key: each for key, each in values.items() if each is not None}
     return Result(cell, status, found, facts, curves(data.speed.traces))

@@ -21,7 +21,7 @@ OWN_KEYS = {*Choices.model_fields, *LISTS, "routers"}
 SUBSTITUTED = "the model is substituted"
 
 
-@dataclass
+@dataclass(eq=False)
 class PlannedCell:
     cell: Cell  # it gets its runs' paths once their routers exist
     accuracy: list[RunSpec]  # by seed

@@ -32,7 +32,7 @@ class Pipeline:
         self._planner, self._folder = Planner(workers.loader), request.folder
         self._cells = [cell for table in tables for cell in table.cells]
         self._trainings: list[Training] = []
-        self._plans: dict[int, list[RunPlan]] = {}  # by the id of a planned cell
+        self._plans: dict[PlannedCell, list[RunPlan]] = {}
 
     def check(self) -> None:
         preflight = Preflight(self._request, self._cells, self._workers, self._planner)
@@ -45,8 +45,8 @@ class Pipeline:
         self._trainings = [each for each in preflight.trainings if not each.is_done]
 
     def run(self) -> int:
-        untrained = {id(cell) for each in self._trainings for cell in each.cells}
-        self._plan([each for each in self._cells if id(each) not in untrained])
+        untrained = {cell for each in self._trainings for cell in each.cells}
+        self._plan([each for each in self._cells if each not in untrained])
         models = list(dict.fromkeys(each.speed[0].model for each in self._cells))
         for model in models:
             for training in (each for each in self._trainings if each.recipe.loader.spec == model):
@@ -58,7 +58,7 @@ class Pipeline:
 
     def _plan(self, cells: list[PlannedCell]) -> None:
         for each in cells:
-            self._plans[id(each)] = plans = [self._planner.plan(spec) for spec in each.specs]
+            self._plans[each] = plans = [self._planner.plan(spec) for spec in each.specs]
             paths = [plan.path.relative_to(self._folder).as_posix() for plan in plans]
             seeds = len(each.accuracy)
             each.note(accuracy_runs=paths[:seeds], speed_runs=paths[seeds:])
@@ -74,10 +74,10 @@ class Pipeline:
                 each.note(failure=f"Its routers were not trained. {error}")
 
     def _decode(self, cells: list[PlannedCell]) -> None:
-        plans = [plan for each in cells for plan in self._plans.get(id(each), [])]
+        plans = [plan for each in cells for plan in self._plans.get(each, [])]
         failures = execute_all(plans, self._workers)
         for each in cells:
-            for plan in self._plans.get(id(each), []):
+            for plan in self._plans.get(each, []):
                 if plan.path in failures:
                     each.note(failure=str(failures[plan.path]))
         self._save()
@@ -93,7 +93,7 @@ class Pipeline:
         tracked: dict[Path, Tracked] = {}
         for table in self._tables:
             figures = report.sections[table.name].figures
-            for plan in (plan for each in table.cells for plan in self._plans.get(id(each), [])):
+            for plan in (plan for each in table.cells for plan in self._plans.get(each, [])):
                 if (plan.path / MANIFEST).exists():
                     own = [each.png for each in figures if plan.path in each.runs]
                     tracked.setdefault(plan.path, Tracked(plan.path, table.name, own))

@@ -165,8 +165,8 @@ class Preflight:
 
     def _routers(self) -> str:
         self.trainings = plan_training(self._cells, self._request, self._planner.loader)
-        trained = {id(cell) for each in self.trainings for cell in each.cells}
-        for spec in (each.speed[0] for each in self._cells if id(each) not in trained):
+        trained = {cell for each in self.trainings for cell in each.cells}
+        for spec in (each.speed[0] for each in self._cells if each not in trained):
             self._planner.plan(spec)
         to_train = [
             f"{each.cells[0].cell.model} ({own.lbs_prompts:,} + {own.lps_prompts:,} prompts)"

@@ -39,7 +39,8 @@ class Workers:
         self._launch = launch or Launch()
         self._stack = ExitStack()
         self._ray: Any = None
-        self._local, self._remote = LocalPool(), list[RayPool]()
+        self._local = LocalPool()
+        self._remote: RayPool | None = None
         self._loaders: dict[ModelSpec, ModelLoader] = {}
 
     def __enter__(self) -> Self:
@@ -86,14 +87,15 @@ class Workers:
         return crew_for(self._launch, spec.device, int(on_gpus), self.gpus(), self._resource("CPU"))
 
     def _pool(self, crew: Crew) -> RayPool:
-        if not self._remote or self._remote[0].crew != crew:
+        if not self._remote or self._remote.crew != crew:
             self._dismiss()
-            self._remote.append(RayPool(self._connect, crew, self._launch.ray.patience))
-        return self._remote[0]
+            self._remote = RayPool(self._connect, crew, self._launch.ray.patience)
+        return self._remote
 
     def _dismiss(self) -> None:
-        while self._remote:
-            self._remote.pop().dismiss()
+        if self._remote:
+            self._remote.dismiss()
+            self._remote = None
 
     def _resource(self, name: str) -> int:
         return int(self._connect().cluster_resources().get(name, 0))
