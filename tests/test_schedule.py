@@ -1,7 +1,9 @@
 """The common queue, with workers that a test plays."""
 
+import math
 import socket
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -12,7 +14,7 @@ from dllm_bench.config.launch import Launch, RaySettings
 from dllm_bench.config.resolve import resolve_runs
 from dllm_bench.engine.loop import Engine
 from dllm_bench.workers.choice import crew_for
-from dllm_bench.workers.remote import Crew
+from dllm_bench.workers.remote import Crew, Member, RayPool
 from dllm_bench.workers.schedule import Schedule
 from dllm_bench.workers.work import Assignment
 
@@ -95,6 +97,21 @@ def test_an_idle_worker_starts_the_next_run_and_a_bundle_stays_together():
     schedule = Schedule([Recorded(1, bundle=3).assignment, Recorded(1).assignment])
     first, second = schedule.next_call("a"), schedule.next_call("b")
     assert (len(first.items), len(second.items), first.number != second.number) == (3, 1, True)
+
+
+def test_only_a_worker_that_never_started_is_dropped_after_a_long_wait():
+    killed = []
+    ray = SimpleNamespace(
+        wait=lambda replies, timeout: ([each for each in replies if each != "never"][:1], None),
+        get=str,
+        kill=killed.append,
+    )
+    pool = RayPool(lambda: ray, Crew(3, 0, 1), patience=1)
+    pool._ray = ray
+    pool._members = [Member(each, each, 0, born=-math.inf) for each in ("a", "b", "never")]
+    for _ in range(3):
+        pool._collect(Schedule([]))
+    assert ([each.name for each in pool._members], killed) == (["a", "b"], ["never"])
 
 
 def test_timed_decoders_take_turns_on_each_item(bench, monkeypatch):

@@ -106,7 +106,10 @@ class RayPool:
 
     def _collect(self, schedule: Schedule) -> None:
         owing = {each.pending: each for each in self._members if each.pending is not None}
-        for reply in self._ray.wait(list(owing), timeout=POLL_SECONDS)[0] if owing else []:
+        ready = self._ray.wait(list(owing), timeout=POLL_SECONDS)[0] if owing else []
+        if not ready:  # otherwise a worker may have started, and its word is still to be read
+            self._drop_the_unstarted()
+        for reply in ready:
             member = owing[reply]
             member.pending = None
             try:
@@ -126,6 +129,8 @@ class RayPool:
             else:
                 member.deaths = 0
                 schedule.replied(member, result)
+
+    def _drop_the_unstarted(self) -> None:
         for member in [each for each in self._members if each.name is None]:
             if monotonic() - member.born > self._start_seconds:
                 logger.warning("The cluster has had no room for a worker; going on without it.")
