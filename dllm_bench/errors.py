@@ -24,6 +24,13 @@ class DataError(BenchError):
 class DecodeError(BenchError):
     """A decode that cannot go on: bad logits, no memory, or a decoder that breaks the rules."""
 
+    def __init__(
+        self, message: str, by_decoder: bool = False, traceback: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.by_decoder = by_decoder  # the decoder is at fault, not the model or the machine
+        self.traceback = traceback  # as text, which can leave a worker and be stored
+
 
 class GradingError(BenchError):
     """An answer that could not be graded. It gets no score, and is tried again later."""

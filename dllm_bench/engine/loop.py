@@ -1,9 +1,11 @@
 """Continuous batching: a new item starts whenever one ends."""
 
+import logging
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from time import perf_counter
+from traceback import format_exception
 
 from dllm_bench.engine.decoder import BaseDecoder
 from dllm_bench.engine.pairing import passes_for
@@ -17,13 +19,19 @@ from dllm_bench.models.card import ModelCard
 from dllm_bench.models.hardware import is_out_of_memory, synchronise
 from dllm_bench.models.model import Model
 
+logger = logging.getLogger(__name__)
 WARM_UP_PASSES = 3
 Finished = tuple[Prompt, Generation | DecodeError]
 
 
-def model_failure(error: Exception) -> DecodeError:
-    what = "Out of memory even at batch size 1" if is_out_of_memory(error) else "The model failed"
-    return DecodeError(f"{what} ({first_line(error)}).")
+def model_failure(error: Exception, batch: int) -> DecodeError:
+    if is_out_of_memory(error):
+        what = "Out of memory even at batch size 1"
+    elif batch > 1:
+        what = f"The model failed on a batch of {batch}"
+    else:
+        what = "The model failed"
+    return DecodeError(f"{what} ({first_line(error)}).", False, "".join(format_exception(error)))
 
 
 def named_prompts(
@@ -55,6 +63,7 @@ class Engine:
         self._active: list[Sequence] = []
         self._capacity = settings.batch_size
         self._resets = self._model_resets()
+        self.fallbacks: list[str] = []  # an announcement for each time that the batch was halved
 
     def run(self, prompts: Iterable[Prompt]) -> Iterator[Finished]:
         """Yield each prompt as it ends, with its generation or its error."""
@@ -98,16 +107,13 @@ class Engine:
         try:
             failures = self._passes.run(active)
         except Exception as error:
-            is_alone = len(active) == 1
-            is_relieved = runner and is_out_of_memory(error) and runner.relieve_memory(is_alone)
-            if is_relieved or not is_alone:
-                # Restart with half the batch. That frees the caches and gives the same answers.
-                self._restart()
-                self._capacity = len(active) // 2 or self._capacity
+            if self._can_start_again(error):
+                self._restart()  # that frees the caches, and gives the same answers
                 return []
-            # This item fails even alone, so the full batch size is restored for the others.
-            failures = {active[0]: model_failure(error)}
-            self._capacity = self._settings.batch_size
+            failures = dict.fromkeys(active, model_failure(error, len(active)))
+            if is_out_of_memory(error):
+                # This item is too large even alone, so the others get the full batch back.
+                self._capacity = self._settings.batch_size
         if self._resets != self._model_resets():
             return []  # the path changed, and no item may be timed on two
         seconds, positions = totals(active)
@@ -119,7 +125,27 @@ class Engine:
         for sequence in ended:
             sequence.release()
         path = runner.path if runner else None
-        return [(item.prompt, failures.get(item) or item.result(path)) for item in ended]
+        return [
+            (item.prompt, failures.get(item) or item.result(path, self._capacity)) for item in ended
+        ]
+
+    def _can_start_again(self, error: Exception) -> bool:
+        """Only a lack of memory halves the batch. The model may also have left its static pass."""
+        if not is_out_of_memory(error):
+            return self._resets != self._model_resets()
+        runner = self._model.runner
+        is_alone = len(self._active) == 1
+        is_relieved = runner is not None and runner.relieve_memory(is_alone)
+        if is_alone:
+            return is_relieved
+        self._capacity = len(self._active) // 2
+        announcement = (
+            f"A batch of {len(self._active)} ran out of memory. "
+            f"Decoding continues with a batch size of {self._capacity}."
+        )
+        self.fallbacks.append(announcement)
+        logger.warning("%s", announcement)
+        return True
 
     def _model_resets(self) -> int:
         return self._model.runner.resets if self._model.runner else 0

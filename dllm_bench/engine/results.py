@@ -53,3 +53,5 @@ class Generation:
     edits: int = 0  # committed tokens that were replaced by others
     candidates: int = 0  # canvases that were scored as lookaheads
     shadows: int = 0
+    ended: bool = False  # whether the answer has an end token; if not, it was cut off
+    batch_size: int = 1  # the limit that was in force, which a lack of memory lowers

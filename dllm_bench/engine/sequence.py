@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from traceback import format_exception
 from typing import Any, Protocol
 
 import numpy as np
@@ -88,7 +89,8 @@ class Sequence(ABC):
                 raise
             cause = error if isinstance(error, DecodeError) else first_line(error)
             name = type(self._decoder).__name__
-            raise DecodeError(f"The decoder {name} failed: {cause}.") from error
+            message = f"The decoder {name} failed: {cause}."
+            raise DecodeError(message, True, "".join(format_exception(error))) from error
 
     def _advance(self, reply: object) -> None:
         if reply is None:
@@ -118,7 +120,7 @@ class Sequence(ABC):
                 "open. If that is intended, override its max_idle_passes"
             )
 
-    def result(self, static_path: str | None = None) -> Generation:
+    def result(self, static_path: str | None = None, batch_size: int = 1) -> Generation:
         tokens = self.canvas.final_tokens()
         answer_tokens = answer_length(tokens, self._card.end_ids)
         return Generation(
@@ -139,6 +141,8 @@ class Sequence(ABC):
             encoder_device_seconds=self.device_seconds.get("encoder"),
             stalled_seconds=self._stalled_seconds(),
             static_path=static_path,
+            ended=answer_tokens < len(tokens),
+            batch_size=batch_size,
         )
 
     def _stalled_seconds(self) -> float:

@@ -64,8 +64,8 @@ class BlockCausalSequence(MaskedSequence):
         super().release()
         self.prefill = None
 
-    def result(self, static_path: str | None = None) -> Generation:
-        generation = super().result(static_path)
+    def result(self, static_path: str | None = None, batch_size: int = 1) -> Generation:
+        generation = super().result(static_path, batch_size)
         if trace := generation.trace:
             length = len(generation.token_ids)
             trace = Trace(**{name: array[..., :length] for name, array in vars(trace).items()})
