@@ -10,6 +10,7 @@ from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, R
 from huggingface_hub.utils import validate_repo_id
 
 from dllm_bench.errors import CheckpointError, first_line
+from dllm_bench.full_disk import refuse_full_disk
 
 BUILTIN_PREFIX = "builtin:"
 BUILTIN_FOLDER = Path(__file__).parent.parent / "checkpoints"
@@ -54,6 +55,7 @@ def download(
             "Check the name; a private or gated model needs `hf auth login`."
         ) from None
     except Exception as error:  # the hub client passes on its HTTP library's errors as they come
+        refuse_full_disk(error, hub_id)
         raise CheckpointError(
             f"Cannot fetch {hub_id} from the Hugging Face hub ({first_line(error)}). "
             "Check the connection, run `dllm-bench fetch` on a machine that has one, or pass a "

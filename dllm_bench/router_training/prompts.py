@@ -12,6 +12,7 @@ from typing import Any
 from dllm_bench.config.point import SweepPoint
 from dllm_bench.config.values import literal
 from dllm_bench.errors import ConfigError, DataError, first_line
+from dllm_bench.full_disk import refuse_full_disk
 from dllm_bench.hashing import seed_from
 from dllm_bench.router_training.settings import HubSource
 from dllm_bench.tasks.base import Task, TemplatedTask
@@ -58,6 +59,7 @@ def hub_rows(hub: str, subset: str | None, columns: list[str], cure: str) -> Any
     try:
         rows = datasets.load_dataset(hub, subset, split="train")
     except Exception as error:  # datasets passes on whatever its HTTP library raises
+        refuse_full_disk(error, hub)
         raise DataError(
             f"Cannot load {hub} for the routers ({first_line(error)}). Download it with "
             f"`dllm-bench fetch` on a machine that reaches the hub, or {cure}."
