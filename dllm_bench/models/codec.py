@@ -1,16 +1,40 @@
 """Text to token ids and back, as a checkpoint's tokenizer files define it."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import Any, cast
 
 from transformers import PreTrainedTokenizerBase
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from dllm_bench.errors import ConfigError
 
 THINKING_SWITCH = "enable_thinking"
-# Special tokens that stay in the text, so that graders can tell thinking from the answer.
-THINKING_MARKS = ("<|channel>", "<channel|>", "<think>", "</think>")
+GEMMA_THINKING_MARKS = {"<|channel>", "<channel|>"}
+# A special token with such a name marks the thinking or the answer, which graders must tell apart.
+ANSWER_WORD = re.compile("think|thought|reason|answer|solution", re.I)
+CLOSING_TAG = re.compile(r"(<\|?|\[)/(.+)")  # as in </result>, <|/result|> and [/RESULT]
+# Pairs of tags that frame a sequence or a chat's turns, even if the chat template has none of them.
+CONTROL_TAG = re.compile(r"\W+(s|role|inst|sys|system|user|human|assistant|bot)\W+", re.I)
+BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")  # SentencePiece's byte fallback
+BYTE_OF_LETTER = {letter: byte for byte, letter in bytes_to_unicode().items()}  # byte-level BPE
+
+
+def tags_in_text(special: set[str], tokenizer: PreTrainedTokenizerBase) -> set[str]:
+    """The special tokens that structure an answer, as a fine-tune's <answer> does.
+
+    These are tags that open and close, and tokens named for the thinking or the answer. One that
+    the chat template writes is a control token, unless it is both.
+    """
+    closing_tags = filter(None, map(CLOSING_TAG.fullmatch, special))
+    paired = {tag for closing in closing_tags for tag in (closing[0], closing[1] + closing[2])}
+    named = set(filter(ANSWER_WORD.search, special))
+    template = str(tokenizer.chat_template)
+    control = {token for token in special if token in template or CONTROL_TAG.fullmatch(token)}
+    tags = ((paired | named) - control) | (paired & named) | GEMMA_THINKING_MARKS
+    return tags - {tokenizer.bos_token, tokenizer.eos_token, tokenizer.pad_token}
 
 
 class Codec:
@@ -20,11 +44,11 @@ class Codec:
         self.tokenizer = tokenizer
         self.uses_chat_template = chat_template and bool(tokenizer.chat_template)
         self._vocabulary = tokenizer.get_vocab()
-        special = {id for id, token in tokenizer.added_tokens_decoder.items() if token.special}
+        added = tokenizer.added_tokens_decoder.values()
+        special = {token.content for token in added if token.special}
+        dropped = self.ids_of(special - tags_in_text(special, tokenizer))
         # An output layer may be wider than its tokenizer; such ids have no text either.
-        self._ids_with_text = {*self._vocabulary.values()} - (
-            special - {*self.ids_of(THINKING_MARKS)}
-        )
+        self._ids_with_text = set(self._vocabulary.values()) - set(dropped)
         can_think = self.uses_chat_template and THINKING_SWITCH in str(tokenizer.chat_template)
         if thinking and not can_think:
             raise ConfigError("model.thinking=true, but this chat template has no such mode.")
@@ -56,5 +80,38 @@ class Codec:
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
     def decode(self, token_ids: Sequence[int]) -> str:
-        known = [id for id in token_ids if id in self._ids_with_text]
-        return cast(str, self.tokenizer.decode(known, clean_up_tokenization_spaces=False))
+        """Tokens without text are dropped. A space stands in where that would join two words."""
+        kept = [index for index, id in enumerate(token_ids) if id in self._ids_with_text]
+        segments = [[token_ids[index] for index in kept[:1]]]
+        for before, after in pairwise(kept):
+            if after > before + 1 and self._would_touch(token_ids[before], token_ids[after]):
+                segments.append([])
+            segments[-1].append(token_ids[after])
+        return " ".join(map(self._plain_decode, segments))
+
+    def piece(self, id: int) -> str:
+        """What a token adds to the text before it.
+
+        Bytes that are only part of a character are kept as Python's `surrogateescape` keeps them,
+        so that a replay can put the character together without the tokenizer.
+        """
+        if id not in self._ids_with_text:
+            return ""
+        # Some tokenizers strip the space from a first token, so it is decoded after another.
+        anchor = self.tokenize("a")
+        text = self._plain_decode([*anchor, id]).removeprefix(self._plain_decode(anchor))
+        if "\ufffd" not in text:
+            return text
+        token = cast(str, self.tokenizer.convert_ids_to_tokens(id))
+        byte_token = BYTE_TOKEN.fullmatch(token)
+        if byte_token:
+            return bytes.fromhex(byte_token[1]).decode(errors="surrogateescape")
+        if set(token) <= BYTE_OF_LETTER.keys():
+            return bytes(map(BYTE_OF_LETTER.__getitem__, token)).decode(errors="surrogateescape")
+        return text
+
+    def _would_touch(self, left: int, right: int) -> bool:
+        return not (self.piece(left)[-1:].isspace() or self.piece(right)[:1].isspace())
+
+    def _plain_decode(self, token_ids: list[int]) -> str:
+        return cast(str, self.tokenizer.decode(token_ids, clean_up_tokenization_spaces=False))
