@@ -33,6 +33,8 @@ class CellItems:
     runs: tuple[Path, ...]  # one for each seed
     baseline_runs: tuple[Path, ...]
     score: str
+    # The answers that the number was computed from, as SEED/ID. None means all that are stored.
+    keys: frozenset[str] | None = None
 
 
 class Marked(str):
@@ -88,6 +90,13 @@ def visible(text: str) -> str:
         return char == "\n" or unicodedata.category(char) not in ("Cc", "Cf", "Cs", "Zl", "Zp")
 
     return "".join(char if is_plain(char) else ascii(char)[1:-1] for char in text)
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 item" and "2 passes"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}es" if noun.endswith("s") else f"{count} {noun}s"
 
 
 def estimate_text(estimate: Estimate, style: str) -> str:
