@@ -1,6 +1,6 @@
 """A run's whole config, resolved and typed. Nothing below this sees Hydra."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from pydantic import Field
@@ -90,6 +90,9 @@ class RunSpec:
     task: Task
     settings: RunSettings
     changed: dict[str, Any]  # the dotted keys that the command line or an experiment has changed
+    display: dict[str, str] = field(default_factory=dict)  # the decoder's `label` and `colour`
+    # Its speed is not what is asked for, so it may resume at another batch size.
+    is_accuracy_run: bool = False
 
     @property
     def label(self) -> str:

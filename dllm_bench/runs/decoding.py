@@ -59,7 +59,7 @@ def trace_record(prompt: Prompt, generation: Generation, model: Model) -> TraceR
         "answer_tokens": np.array(generation.answer_tokens),
         "text": np.array(generation.text),
         "piece_ids": seen,
-        "pieces": np.array([model.card.codec.token_text(token) for token in seen.tolist()]),
+        "pieces": np.array([model.card.codec.piece(token) for token in seen.tolist()]),
     }
     counts = trace_counts(trace, generation.token_ids[: generation.answer_tokens])
     return TraceRecord({"id": prompt.id, "prompt_hash": prompt_hash(prompt)} | counts, arrays)

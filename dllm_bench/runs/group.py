@@ -10,7 +10,7 @@ from dataclasses import asdict
 from typing import cast
 
 from dllm_bench.engine.results import Prompt
-from dllm_bench.errors import BenchError
+from dllm_bench.errors import BenchError, DecodeError
 from dllm_bench.metrics.timing import stalled_keys
 from dllm_bench.models.static.runner import warn_once
 from dllm_bench.progress import Progress
@@ -25,6 +25,13 @@ from dllm_bench.store.writer import open_run, storage_errors
 logger = logging.getLogger(__name__)
 TRACE_ONE_IN, MOST_TRACED = 16, 8
 MOST_RETIMINGS = 2
+
+
+def error_line(id: str, error: BenchError) -> Line:
+    line = {"id": id, "error": str(error), "by_decoder": False, "traceback": None}
+    if isinstance(error, DecodeError):
+        line |= {"by_decoder": error.by_decoder, "traceback": error.traceback}
+    return line
 
 
 class OpenRun:
@@ -171,7 +178,7 @@ class RunGroup:
                 cause = "Its trace failed. " * key.is_traced + str(result)
                 self._bars[key.is_traced].warn_once(key.id, cause)
                 if not key.is_traced:
-                    run.writer.append(ERRORS, {"id": key.id, "error": str(result)})
+                    run.writer.append(ERRORS, error_line(key.id, result))
             elif isinstance(result, TraceRecord):
                 file = run.writer.write_trace(key.id, result.arrays)
                 run.writer.append(TRACES, result.line | {"file": file})

@@ -45,7 +45,7 @@ def manifest_for(plan: RunPlan, stored: dict[str, Any] | None) -> dict[str, Any]
     }
     manifest = stored or {
         "format_version": FORMAT_VERSION,
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "created": datetime.now(UTC).isoformat(timespec="microseconds"),
         "names": plan.spec.names,
         "model_revision": plan.loader.checkpoint.commit or plan.model_revision,
         "data_hash": plan.selection.data_hash,
@@ -57,6 +57,7 @@ def manifest_for(plan: RunPlan, stored: dict[str, Any] | None) -> dict[str, Any]
     return manifest | {
         "model_content": plan.loader.checkpoint.revision,
         "changed": plan.spec.changed,
+        "display": plan.spec.display,
         "config": plan.spec.to_config(),
         "resumed_with": known[1:] + ([] if environment in known else [environment]),
     }

@@ -1,5 +1,6 @@
 """Decodes in the calling process, on a single copy of the model."""
 
+import copy
 import gc
 import logging
 from collections.abc import Iterable
@@ -58,7 +59,8 @@ class LocalPool:
                 results = self.host.answer(loader, call)
             except BenchError as error:
                 # Its traceback would keep the model alive while the next one loads.
-                schedule.failed(self, fault := type(error)(str(error)))
+                fault = copy.copy(error)
+                schedule.failed(self, fault)
                 schedule.give_up_on_the_impossible([self], fault)
             else:
                 schedule.replied(self, results)

@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 MANIFEST = "run.json"
 ITEMS, SAMPLES, VERDICTS = "items.jsonl", "samples.jsonl", "verdicts.jsonl"
 ERRORS, TRACES = "errors.jsonl", "traces.jsonl"
+TIMINGS = "timings.jsonl"  # of stored items that were timed again, in turn with another run
 MANIFEST_KEYS = ("created", "names", "identity", "config", "changed", "versions", "hardware")
 
 
@@ -49,6 +50,17 @@ class RunFolder:
     def read(self, log: str) -> dict[str, Line]:
         """A log's lines by item id; a later line replaces an earlier one."""
         return {line["id"]: line for line in self.lines(log)}
+
+    def turns(self) -> dict[str, dict[str | None, Line]]:
+        """Each item's timings by their `timing_id`, oldest first, as samples without token ids."""
+        samples = {line["id"]: line | {"token_ids": None} for line in self.lines(SAMPLES)}
+        turns = {id: {sample.get("timing_id"): sample} for id, sample in samples.items()}
+        for line in self.lines(TIMINGS):
+            sample = samples.get(line["id"])
+            if sample and sample["prompt_hash"] == line["prompt_hash"]:
+                answer = {"text": sample["text"], "token_ids": None}
+                turns[line["id"]][line["timing_id"]] = line | answer
+        return turns
 
 
 def find_runs(root: Path) -> list[RunFolder]:
