@@ -1,9 +1,10 @@
-"""A folder as format version 1 stored it. It must open, whole, in every later release."""
+"""Folders as the releases stored them. They must open, whole, in every later release."""
 
 import shutil
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from commandline import read_jsonl
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -21,3 +22,55 @@ def test_version_1_opens_whole(bench, no_figures):
         assert rows["passes"]["LSP"] == samples["passes"].mean()
         answers = pd.read_csv(root / "tables/lsp-table1-tiny-answers.csv", index_col="method")
         assert answers["answer"]["LSP"] == samples["text"][0]
+
+
+# Each folder, with the command that made it and the tables that its release wrote.
+COMMANDS = {
+    "v1-first-gemma": ["run -m model=tiny_gemma decoder=vanilla,flowblock limit=2 batch_size=2"],
+    "v1-second-sweep": [
+        "run -m decoder=vanilla,eb_decode,wino task=countdown limit=3 batch_size=2",
+        "run model=tiny_llada2 decoder=flowblock limit=2",
+    ],
+    "v1-second-frontier": ["frontier task=sudoku decoder=vanilla,fast_dllm limit=4"],
+    "v1-second-oba": [
+        "reproduce paper=oba scale=tiny table=table1 limit=2 speed_items=2 seed=0 decoder=oba"
+    ],
+}
+SUMMARY = ["n", "accuracy", "tpf", "tps", "speedup", "throughput", "alpha_fit", "r", "flip_rate"]
+ESTIMATES = {
+    "summary.csv": ("run", SUMMARY),
+    "frontier.csv": ("decoder", ["n", "matched_tpf", "matched_tps", "aup"]),
+    "claims.csv": ("claim", ["verdict", "estimate", "items"]),
+}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_released_folder_gives_the_estimates_that_its_release_gave(name, bench, no_figures):
+    root = shutil.copytree(FORMATS / name, bench.root, ignore=shutil.ignore_patterns("*.csv"))
+    assert bench.call("report", root).status == 0
+    tables = list((FORMATS / name).glob("*.csv"))
+    assert tables
+    for table in tables:
+        key, columns = ESTIMATES[table.name]
+        released = pd.read_csv(table, index_col=key)[columns].sort_index()
+        today = pd.read_csv(root / table.name, index_col=key)[columns].sort_index()
+        pd.testing.assert_frame_equal(today, released)
+
+
+def stored_answers(root):
+    return {
+        (file.parent.name, sample["id"]): sample["token_ids"]
+        for file in root.rglob("samples.jsonl")
+        for sample in read_jsonl(file)
+    }
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_released_command_finds_its_folder_finished(name, bench, no_figures):
+    root = shutil.copytree(FORMATS / name, bench.root)
+    before = stored_answers(root)
+    for command in COMMANDS[name]:
+        arguments = [*command.split(), "trace_items=0", "model.device=cpu", f"output_dir={root}"]
+        outcome = bench.call(*arguments)
+        assert outcome.status == 0, outcome.err
+    assert stored_answers(root) == before
