@@ -28,6 +28,7 @@ class Item:
 class Selection:
     items: list[Item]  # in a seeded order, so that a larger limit only adds to the end
     data_hash: str  # of all the data, whatever the limit
+    revision: str | None = None  # the hub commit that the data came from; None for other data
 
 
 @cache
@@ -48,11 +49,12 @@ class Task(Options):
     # Changing one of these grades the stored answers again, and decodes nothing.
     grading_options: ClassVar[frozenset[str]] = frozenset({"stop", "grader"})
     # These only say where the data is and how to read it; a run is identified by the data itself.
-    location_options: ClassVar[frozenset[str]] = frozenset({"data", "hub", "encoding"})
+    location_options: ClassVar[frozenset[str]] = frozenset({"data", "hub", "revision", "encoding"})
 
     version: int = 1
     stop: list[str] = Field(default_factory=list)  # a response is graded up to the first of these
     grader: str | None = None  # a user's own, as MODULE.CLASS
+    publishable: bool = True  # false keeps its prompts and answers out of reports and W&B
 
     @abstractmethod
     def select(self, limit: int | None = None, seed: int = 0) -> Selection:
@@ -85,7 +87,7 @@ class Task(Options):
 
     def prompt_settings(self) -> dict[str, Any]:
         """The options that can change which prompts the model sees."""
-        left_out = self.grading_options | self.location_options
+        left_out = self.grading_options | self.location_options | {"publishable"}
         return {key: value for key, value in self.identity_options().items() if key not in left_out}
 
     def grading_settings(self) -> dict[str, Any]:

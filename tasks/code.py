@@ -7,6 +7,7 @@ from dllm_bench.graders.base import Grader, Row
 from dllm_bench.graders.code import HumanEvalGrader, MbppGrader
 from dllm_bench.graders.sandbox import Sandbox
 from dllm_bench.tasks.dataset import DatasetTask
+from dllm_bench.tasks.files import Record
 from dllm_bench.tasks.values import first_of, parsed, texts
 
 SANDBOX_OPTIONS = frozenset({"time_limit", "memory_limit_mb", "allow_unsandboxed"})
@@ -67,7 +68,7 @@ class Mbpp(SandboxedTask):
         check_mbpp_tests(row)
         return row
 
-    def load(self) -> tuple[list[Row], list[Row]]:
-        rows, examples = super().load()
+    def rows_and_examples(self, records: list[Record]) -> tuple[list[Row], list[Row]]:
+        rows, examples = super().rows_and_examples(records)
         # MBPP's authors prompt with problems 2, 3 and 4.
         return rows, sorted(examples, key=lambda row: row["task_id"] == "1")

@@ -13,6 +13,7 @@ from dllm_bench.tasks.base import Item, Selection, TemplatedTask
 from dllm_bench.tasks.damage import check_characters
 from dllm_bench.tasks.file_text import check_encoding
 from dllm_bench.tasks.files import Columns, Record, errors_at
+from dllm_bench.tasks.revisions import revision_needs_hub
 from dllm_bench.tasks.sources import read_hub, read_local
 
 
@@ -28,6 +29,7 @@ class DatasetTask(TemplatedTask):
     data: str | None = None  # a folder or a file, in place of the hub
     encoding: str | None = None  # of `data`; by default Unicode is tried, then Windows-1252
     hub: str | None = None
+    revision: str | None = None  # a branch, tag or commit of `hub`; by default its newest
     subset: str | None = None
     split: str = "test"
     shots_split: str | None = None  # without one, shots are other test items
@@ -41,7 +43,8 @@ class DatasetTask(TemplatedTask):
         return name
 
     def select(self, limit: int | None = None, seed: int = 0) -> Selection:
-        rows, examples = self.load()
+        records = self.records(self.split)
+        rows, examples = self.rows_and_examples(records)
         ids = [str(row.get(self.id_column or "", index)) for index, row in enumerate(rows)]
         by_id = dict(zip(ids, rows, strict=True))
         if len(by_id) < len(ids):
@@ -51,11 +54,14 @@ class DatasetTask(TemplatedTask):
             Item(id, self.render(by_id[id], self._shots(id, by_id[id], examples, seed)), by_id[id])
             for id in seeded_subset(ids, limit, seed)
         ]
-        return Selection(items, digest(rows, examples))
+        commit = records[0].revision
+        if self.revision and commit is None:
+            raise revision_needs_hub(self.revision)
+        return Selection(items, digest(rows, examples), commit)
 
-    def load(self) -> tuple[list[Row], list[Row]]:
+    def rows_and_examples(self, records: list[Record]) -> tuple[list[Row], list[Row]]:
         """The test rows, and the rows that shots come from."""
-        rows = self.checked_rows(self.records(self.split))
+        rows = self.checked_rows(records)
         if not self.shots:
             return rows, []
         return rows, self.checked_rows(self.records(self.shots_split)) if self.shots_split else rows
@@ -74,7 +80,7 @@ class DatasetTask(TemplatedTask):
                 self.data, self.subset, split, names, self.columns(), is_main, self.encoding
             )
         if self.hub:
-            return read_hub(self.hub, self.subset, split, self.columns())
+            return read_hub(self.hub, self.subset, split, self.columns(), self.revision)
         raise ConfigError("This task needs its items: pass task.data=FILE.")
 
     def read_row(self, values: Row) -> Row:

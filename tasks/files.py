@@ -30,6 +30,7 @@ JSON_START = re.compile(r'\s*(?:\{\s*["}]|\[\s*[{\]])')
 class Record:
     where: str  # for error messages
     values: Row
+    revision: str | None = None  # the hub commit that it came from
 
 
 @contextmanager

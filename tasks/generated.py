@@ -12,6 +12,7 @@ from dllm_bench.hashing import digest, seed_from
 from dllm_bench.tasks.base import Item, Selection
 from dllm_bench.tasks.dataset import DatasetTask
 from dllm_bench.tasks.files import Record
+from dllm_bench.tasks.revisions import revision_needs_hub
 
 HELD_OUT_ONE_IN = 5
 MAX_FAILED_DRAWS = 20_000  # draws in a row without a new item
@@ -51,6 +52,8 @@ class GeneratedTask(DatasetTask):
     def select(self, limit: int | None = None, seed: int = 0) -> Selection:
         if self.data or self.hub:
             return super().select(limit, seed)
+        if self.revision:
+            raise revision_needs_hub(self.revision)
         random, wanted = Random(seed_from("items", seed)), limit or self.size
         option = "limit" if limit else "task.size"
         self._check_amount(option, wanted)
@@ -86,8 +89,7 @@ class GeneratedTask(DatasetTask):
     def is_dream_file(self, records: list[Record]) -> bool:
         return False
 
-    def load(self) -> tuple[list[Row], list[Row]]:
-        records = self.records(self.split)
+    def rows_and_examples(self, records: list[Record]) -> tuple[list[Row], list[Row]]:
         rows = self.checked_rows(records)
         if len(rows) > DREAM_EXAMPLES and self.is_dream_file(records):
             return rows[DREAM_EXAMPLES:], rows[:DREAM_EXAMPLES]

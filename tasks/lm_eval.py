@@ -1,10 +1,11 @@
 """Any lm-eval task, group or tag, run through our engine."""
 
 import json
+import re
 from functools import cached_property
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dllm_bench.errors import ConfigError, unknown
 from dllm_bench.graders.base import Grader, Row
@@ -13,10 +14,12 @@ from dllm_bench.hashing import digest, seed_from
 from dllm_bench.tasks.base import MAX_SHOTS, Item, Selection, Task
 from dllm_bench.tasks.dataset import seeded_subset
 from dllm_bench.tasks.lettering import lettered
-from dllm_bench.tasks.lm_eval_loading import load_tasks
+from dllm_bench.tasks.lm_eval_loading import hub_commits, load_tasks
 
 # These keys shape the prompt. They are part of a run's identity, since a user may edit the YAML.
 PROMPT_KEYS = ("description", "doc_to_text", "doc_to_choice", "doc_to_target", "gen_prefix")
+# GPQA's terms forbid publishing its questions. The group `leaderboard` holds them too.
+GPQA = re.compile(r"(?<![a-z])gpqa|^leaderboard$", re.IGNORECASE)
 
 
 class LmEval(Task):
@@ -25,15 +28,25 @@ class LmEval(Task):
 
     name: str
     data: str | None = None
+    revision: str | None = None  # a branch, tag or commit of its data set on the hub
     include_path: str | None = None  # a folder of further lm-eval YAML files
     shots: int | None = Field(None, ge=0, le=MAX_SHOTS)  # None: the task's own number
     metric: str | None = None  # with `filter`, it chooses the score that is our accuracy
     filter: str | None = None
     choice_instruction: str = "Reply with the letter of the best option."
 
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_gpqa_private(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if not GPQA.search(str(values.get("name"))):
+            return values
+        if values.get("publishable"):
+            raise ValueError("GPQA's terms forbid publishing it, so leave out task.publishable")
+        return values | {"publishable": False}
+
     @cached_property
     def _tasks(self) -> dict[str, Any]:
-        return load_tasks(self.name, self.data, self.include_path)
+        return load_tasks(self.name, self.data, self.include_path, self.revision)
 
     def make_grader(self) -> Grader:
         return LmEvalGrader(lambda name: self._tasks[name], self.metric, self.filter)
@@ -43,19 +56,28 @@ class LmEval(Task):
         described = []
         for name, task in self._tasks.items():
             self._check_scoring(name, task)
+            self._check_terms(name, task)
             prefix = f"{name}/" if len(self._tasks) > 1 else ""
             docs |= {f"{prefix}{at}": (name, doc) for at, doc in enumerate(task.task_docs)}
             templates = [text for key in PROMPT_KEYS if isinstance(text := task.config[key], str)]
             examples = task.sampler.df if self._shots(task) else []
             described.append([task.VERSION, templates, self._shots(task), examples])
         items = [self._item(id, *docs[id], seed) for id in seeded_subset(list(docs), limit, seed)]
-        return Selection(items, digest(docs, described))
+        return Selection(items, digest(docs, described), hub_commits(self._tasks))
 
     def _shots(self, task: Any) -> int:
         shots = (task.config.num_fewshot or 0) if self.shots is None else self.shots
         if shots and shots > len(getattr(getattr(task, "sampler", None), "df", [])):
             raise ConfigError(f"lm-eval's {task.task_name} has fewer than {shots} examples.")
         return shots
+
+    def _check_terms(self, name: str, task: Any) -> None:
+        """A user's own task or group may hold GPQA under any name."""
+        if self.publishable and GPQA.search(f"{name} {task.DATASET_PATH}"):
+            raise ConfigError(
+                f"lm-eval's {name} holds GPQA's questions, whose terms forbid publishing them. "
+                "Pass task.publishable=false, which keeps them out of reports and W&B."
+            )
 
     def _check_scoring(self, name: str, task: Any) -> None:
         if task.OUTPUT_TYPE != "generate_until":

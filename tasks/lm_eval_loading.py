@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from dllm_bench.errors import ConfigError, DataError, first_line, unknown
+from dllm_bench.full_disk import refuse_full_disk
+from dllm_bench.tasks.revisions import commit_of, revision_arguments, revision_needs_hub
 from dllm_bench.tasks.sources import HUB_CURES
 
 FILE_LOADERS = {".jsonl": "json", ".json": "json", ".csv": "csv", ".parquet": "parquet"}
@@ -72,10 +74,43 @@ def refuse_unsafe(name: str) -> ConfigError:
     )
 
 
-def load_tasks(name: str, data: str | None, include_path: str | None) -> dict[str, Any]:
+def task_factory(revision: str | None) -> Any:
+    """lm-eval's factory, which adds the revision to each task's own arguments for `datasets`."""
+    from lm_eval.tasks._factory import TaskFactory
+
+    class PinningFactory(TaskFactory):
+        def _load_full_config(self, entry: Any, overrides: Any = None) -> dict[str, Any]:
+            config = super()._load_full_config(entry, overrides)
+            if revision and config.get("dataset_path"):
+                pinned = revision_arguments(config["dataset_path"], revision)
+                config["dataset_kwargs"] = (config.get("dataset_kwargs") or {}) | pinned
+            return config
+
+    return PinningFactory()
+
+
+def hub_commits(tasks: dict[str, Any]) -> str | None:
+    """The commit that the tasks' data came from. Several data sets are listed as NAME@COMMIT."""
+    found = {(task.DATASET_PATH, commit_of(task.dataset)) for task in tasks.values()}
+    commits = sorted((source, commit) for source, commit in found if commit)
+    if len(commits) == 1:
+        return commits[0][1]
+    return ", ".join(f"{source}@{commit}" for source, commit in commits) or None
+
+
+def check_pinned(name: str, task: Any, revision: str) -> None:
+    if commit_of(task.dataset) is None:
+        raise revision_needs_hub(revision)
+    arguments = task.config.dataset_kwargs or {}
+    if task.config.custom_dataset or arguments.get("revision") != revision:
+        raise ConfigError(f"lm-eval's {name} loads its data itself, and ignores task.revision.")
+
+
+def load_tasks(
+    name: str, data: str | None, include_path: str | None, revision: str | None = None
+) -> dict[str, Any]:
     """The task of that name, or all the tasks of that group or tag."""
     manager = task_manager(include_path)
-    from lm_eval.tasks._factory import TaskFactory
     from lm_eval.tasks._yaml_loader import load_yaml
 
     if not (entry := manager.task_index.get(name)):
@@ -87,11 +122,14 @@ def load_tasks(name: str, data: str | None, include_path: str | None) -> dict[st
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
     try:
         with deterministic_loading():
-            built = TaskFactory().build(entry, overrides=overrides, registry=manager.task_index)
+            factory = task_factory(revision)
+            built = factory.build(entry, overrides=overrides, registry=manager.task_index)
         tasks = manager.load(built)["tasks"]
     except Exception as error:  # a task's own code and `datasets` may raise anything
+        refuse_full_disk(error, f"the data of lm-eval's {name}")
+        named = f"{name} at task.revision={revision}" if revision else name
         raise DataError(
-            f"Cannot load lm-eval's {name} ({first_line(error)}). "
+            f"Cannot load lm-eval's {named} ({first_line(error)}). "
             f"{HUB_CURES} Or pass a local copy of its data as task.data=FOLDER."
         ) from None
     if data and Path(data).is_file() and len(tasks) > 1:
@@ -103,4 +141,6 @@ def load_tasks(name: str, data: str | None, include_path: str | None) -> dict[st
             raise ConfigError(f"lm-eval's {task_name} scores likelihoods, and decodes nothing.")
         if task.config.repeats > 1 or getattr(task, "MULTIMODAL", False):
             raise ConfigError(f"lm-eval's {task_name} needs images, sound or repeated answers.")
+        if revision:
+            check_pinned(task_name, task, revision)
     return tasks

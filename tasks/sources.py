@@ -1,9 +1,12 @@
 """Finds a split's rows: in a file, in a folder, or through `datasets`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from dllm_bench.errors import DataError, first_line
+from dllm_bench.full_disk import refuse_full_disk
 from dllm_bench.tasks.files import FORMATS, SUFFIXES, Columns, Record, read_file, to_records
+from dllm_bench.tasks.revisions import commit_of, revision_arguments
 
 HUB_CURES = (
     "A gated data set needs its terms accepted on the hub, and `hf auth login`. For a machine "
@@ -11,7 +14,9 @@ HUB_CURES = (
 )
 
 
-def read_hub(source: str, subset: str | None, split: str, columns: Columns) -> list[Record]:
+def read_hub(
+    source: str, subset: str | None, split: str, columns: Columns, revision: str | None = None
+) -> list[Record]:
     """`source` is whatever `datasets` can load: a hub id, a copy of one, or a saved data set."""
     import datasets
 
@@ -19,13 +24,18 @@ def read_hub(source: str, subset: str | None, split: str, columns: Columns) -> l
         if (Path(source) / "dataset_dict.json").exists():
             rows = datasets.load_from_disk(source)[split]
         else:
-            rows = datasets.load_dataset(source, subset, split=split)
+            pinned = revision_arguments(source, revision)
+            rows = datasets.load_dataset(source, subset, split=split, **pinned)
     except Exception as error:  # datasets passes on whatever its HTTP and file libraries raise
+        refuse_full_disk(error, source)
+        named = f"{source} at task.revision={revision}" if revision else source
         raise DataError(
-            f"Cannot load the {split} split of {source} ({first_line(error)}). "
+            f"Cannot load the {split} split of {named} ({first_line(error)}). "
             f"{HUB_CURES} Or pass a local copy as task.data=FOLDER_OR_FILE."
         ) from None
-    return to_records(source, ((f"row {at}", row) for at, row in enumerate(rows, 1)), columns)
+    records = to_records(source, ((f"row {at}", row) for at, row in enumerate(rows, 1)), columns)
+    commit = commit_of(rows)
+    return [replace(record, revision=commit) for record in records]
 
 
 def split_name(file: Path) -> str:

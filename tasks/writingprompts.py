@@ -8,6 +8,7 @@ from dllm_bench.graders.judge_settings import JudgeSettings
 from dllm_bench.graders.story import StoryGrader
 from dllm_bench.hashing import digest
 from dllm_bench.tasks.dataset import DatasetTask
+from dllm_bench.tasks.files import Record
 from dllm_bench.tasks.values import first_of, text_of
 
 TAG = re.compile(r"\[ ?([A-Za-z]{2}) ?\]|^ ?[({] ?([A-Za-z]{2}) ?[)}]")
@@ -51,9 +52,9 @@ class WritingPrompts(DatasetTask):
             "prompt": prompt,
         }
 
-    def load(self) -> tuple[list[Row], list[Row]]:
+    def rows_and_examples(self, records: list[Record]) -> tuple[list[Row], list[Row]]:
         distinct: dict[str, Row] = {}
-        for row in super().load()[0]:
+        for row in super().rows_and_examples(records)[0]:
             if row["prompt"] and row["tag"] not in NOT_STORY_PROMPTS:
                 distinct.setdefault(row["id"], row)
         if not distinct:
