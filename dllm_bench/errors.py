@@ -1,6 +1,7 @@
 """Errors whose message is all that a user needs; the command line prints them without a trace."""
 
 import difflib
+import os
 from collections.abc import Iterable
 from textwrap import shorten
 
@@ -59,3 +60,14 @@ def first_line(error: BaseException) -> str:
     """A library's exception in one line, to quote as a cause."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {shorten(lines[0], 200)}" if lines else type(error).__name__
+
+
+def wants_tracebacks() -> bool:
+    return os.environ.get("DLLM_BENCH_TRACEBACK", "") not in ("", "0")
+
+
+def with_traceback(error: BenchError) -> str:
+    """The error's message, and its stored traceback if the user has asked for tracebacks."""
+    if isinstance(error, DecodeError) and error.traceback and wants_tracebacks():
+        return f"{error}\n{error.traceback.rstrip()}"
+    return str(error)
