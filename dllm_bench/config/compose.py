@@ -27,6 +27,7 @@ from dllm_bench.config.groups import (
     search_path,
     user_folder,
 )
+from dllm_bench.config.judge_key import withheld_key
 from dllm_bench.config.values import DELETED, Values, flatten
 from dllm_bench.errors import ConfigError
 
@@ -72,6 +73,7 @@ def read_composed(
     """`config` is what `loader` composed. `layer` is the group that it is a file of, if any."""
     defaults = loader.compute_defaults_list(config_name, overrides, RunMode.RUN)
     keys: list[str] = []
+    files: list[Values] = []
     for entry in defaults.defaults:
         name = str(entry.config_path)
         # A sweep may choose other files for a group, so each point reads those for itself.
@@ -81,11 +83,17 @@ def read_composed(
             for part in reversed(entry.package.split(".") if entry.package else []):
                 content = {part: content}
             keys += flatten(content)
+            files.append(flatten(content))
+        elif layer == "judge" and name.startswith("judge/"):
+            files.append(flatten({"judge": read_file(name)}))
+    first_typed = len(keys)
     for override in defaults.overrides.config_overrides:
         key, value = ".".join(override.key_or_group.split(".")[:2]), override.value()
         keys += [key] if "." in key else flatten({key: value})
     values = flatten(plain := as_dict(config))
     user_values = {k: values.get(k, DELETED) for k in keys if k.partition(".")[0] != "hydra"}
+    typed = {key: values.get(key) for key in keys[first_typed:]}
+    user_values |= withheld_key([*files, typed])
     choices = {group: defaults.overrides.known_choices.get(group) for group in GROUPS}
     for group in defaults.overrides.deletions.keys() & GROUPS:
         raise ConfigError(f"Every run needs a {group}, so ~{group} cannot remove it.")

@@ -19,6 +19,7 @@ MOST_RUNS = 10_000  # in one sweep
 # These are taken as typed, because `007` and `1e3` are good folder names.
 PATH_KEYS = {"output_dir", "data_root", "ray.address", "task.data", "routers.data"}
 PATH_KEYS |= {"model.source", "model.tokenizer", "decoder.routers"}
+PATH_KEYS |= {"model.revision", "task.revision"}  # and good starts of a commit's hash
 TEXT_KEYS = {"task.prompt", "task.suffix", "task.stop", "task.choice_instruction"}
 
 

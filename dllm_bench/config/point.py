@@ -9,10 +9,11 @@ from typing import Any
 from dllm_bench.config.building import BASES, META_KEYS, Built, build, target_class
 from dllm_bench.config.compose import group_config, group_file, root, root_values
 from dllm_bench.config.groups import GROUPS, names_in
+from dllm_bench.config.judge_key import withheld_key
 from dllm_bench.config.pairs import DEFAULTS_OF_KIND, decoder_class, kind_of, wrong_pair
 from dllm_bench.config.presets import PRESET_GROUPS, preset_values
 from dllm_bench.config.spec import COMMAND_KEYS, CommandSettings, RunSettings, RunSpec
-from dllm_bench.config.values import DELETED, Values, flatten, interpolate, section
+from dllm_bench.config.values import DELETED, SAMPLING_KEYS, Values, flatten, interpolate, section
 from dllm_bench.engine.decoder import BaseDecoder, Decoder
 from dllm_bench.errors import ConfigError, unknown
 from dllm_bench.graders.judge_settings import JudgeSettings
@@ -93,8 +94,12 @@ class SweepPoint:
         return RunSpec(names, model, decoder, task, settings, changed | self._changed("task", task))
 
     def baseline(self) -> "SweepPoint":
-        """The same point with the baseline decoder, as the protocol sets that up."""
-        shared = {k: v for k, v in self.given.items() if not k.startswith("decoder.")}
+        """The same point with the baseline decoder, which samples its tokens in the same way."""
+        shared = {
+            key: value
+            for key, value in self.given.items()
+            if key in SAMPLING_KEYS or not key.startswith("decoder.")
+        }
         return SweepPoint(self.names | shared | {"decoder": self._values["baseline"]})
 
     def command_settings(self) -> CommandSettings:
@@ -133,6 +138,7 @@ class SweepPoint:
             return HYDRA_CHOICE.sub(lambda found: self.names[found[1]], value) if is_text else value
 
         values = self._usual | self._own(self.given)
+        values |= withheld_key([self._defaults, self._presets, self._from_user_files, self.given])
         kept = {
             key: with_choices(value)
             for key, value in values.items()

@@ -43,6 +43,8 @@ def sweep_points(
     check_sweep_size(" and ".join(axes), prod(map(len, axes.values())))
     # Composing is slow, so only a swept experiment is composed again for each of its values.
     files = {key: axes.pop(key) for key in list(axes) if key not in GROUPS and files_in(key)}
+    if "judge.base_url" in axes:  # so that a key that an experiment names is withheld from them
+        fixed.append("++judge.base_url=swept")
     points = []
     for names in product(*files.values()):
         chosen = [f"+{key}={quoted(name)}" for key, name in zip(files, names, strict=True)]

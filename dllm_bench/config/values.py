@@ -12,6 +12,8 @@ from dllm_bench.errors import ConfigError, first_line
 
 Values = dict[str, Any]
 DELETED = ...  # the value of a key that `~key` has removed
+# How a token is drawn from the logits. A run and its baseline must agree in these.
+SAMPLING_KEYS = ("decoder.temperature", "decoder.top_p", "decoder.top_k", "decoder.end_tokens")
 # Shared, so that ${now:...} is the same throughout a sweep.
 RESOLVER_CACHE: dict[str, Any] = defaultdict(dict)
 
