@@ -28,12 +28,37 @@ def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk all that torch and transformers imported
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda"):
-        import torch
+def pytest_addoption(parser):
+    parser.addoption("--simulated-gpu", action="store_true", help="see tests/simulated_gpu")
 
-        if not torch.cuda.is_available():
-            pytest.skip("needs a GPU")
+
+def pytest_configure(config):
+    if config.getoption("--simulated-gpu"):
+        from simulated_gpu.device import install
+
+        install()
+
+
+def pytest_collection_modifyitems(config, items):
+    """Without a GPU, test_cuda_tests.py runs the CUDA tests in a process of their own."""
+    import torch
+
+    if not torch.cuda.is_available():
+        cuda_tests = [item for item in items if item.get_closest_marker("cuda")]
+        config.hook.pytest_deselected(items=cuda_tests)
+        items[:] = [item for item in items if item not in cuda_tests]
+
+
+@pytest.fixture
+def simulated_gpu(request):
+    """The simulated GPU's counters, set to zero, for a test that is marked `cuda`."""
+    if not request.config.getoption("--simulated-gpu"):
+        pytest.skip("only the simulated GPU can tell")
+    from simulated_gpu.state import gpu
+
+    for counter in (gpu.counts, gpu.waits, gpu.operators, gpu.attention_kernels):
+        counter.clear()
+    return gpu
 
 
 @pytest.fixture(scope="session")
@@ -90,7 +115,7 @@ def random_model(request, tmp_path_factory):
     from dllm_bench import load_model
 
     folder = write_checkpoint(tmp_path_factory.mktemp(request.param), request.param)
-    return load_model(folder, device="cpu", dtype="float32")
+    return load_model(folder, device="cpu", dtype="float32", chat_template=True)
 
 
 @pytest.fixture
