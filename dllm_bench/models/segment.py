@@ -23,9 +23,11 @@ class Segment:
     cache: Any = None  # from the network's `new_cache`
     scattered: NDArray[np.int64] | None = None  # the positions, unless they count up from `start`
     extra: int = 0  # this many tokens at the end are not stored in the cache
-    # Each token sees every key, unless one of these two limits it.
+    # Each token sees every key, unless one of these limits it.
     stops: NDArray[np.int64] | None = None  # for each token, how many of the first keys it sees
     visible: NDArray[np.bool_] | None = None  # (tokens, keys)
+    # Only with `stops`: for each token, one key before its stop that it does not see, or -1.
+    hidden_key: NDArray[np.int64] | None = None
 
     @property
     def positions(self) -> NDArray[np.int64]:

@@ -78,13 +78,18 @@ class Group:
     mask: Tensor | None = None  # (queries, keys); later keys are not seen
 
 
-def mask_of(segment: Segment) -> np.ndarray | None:
+def mask_of(segment: Segment, rows: np.ndarray | slice, device: torch.device) -> Tensor | None:
+    """Which keys these rows see. Only `visible` is quadratic work for the host."""
+    visible = None if segment.visible is None else to_device(segment.visible[rows], device)
     if segment.stops is None:
-        return segment.visible
-    before_stop = np.arange(segment.stops.max()) < segment.stops[:, None]
-    if segment.visible is None:
-        return before_stop
-    return before_stop & segment.visible[:, : before_stop.shape[1]]
+        return visible
+    columns = torch.arange(int(segment.stops.max()), device=device)
+    seen = columns < to_device(segment.stops[rows], device)[:, None]
+    if segment.hidden_key is not None:
+        seen &= columns != to_device(segment.hidden_key[rows], device)[:, None]
+    if visible is not None:
+        seen &= visible[:, : len(columns)]
+    return seen
 
 
 def group_segments(
@@ -105,9 +110,7 @@ def group_segments(
         columns: slice | Tensor = slice(first.start, first.start + stored)
         if first.scattered is not None and first.cache is not None:
             columns = to_device(first.scattered[:stored], device)
-        mask = None
-        if (seen := mask_of(first)) is not None:
-            mask = to_device(seen[first.rows] if wanted_only else seen, device)
+        mask = mask_of(first, first.rows if wanted_only else slice(None), device)
         groups.append(Group(queries, keys, count, first.cache, columns, first.extra, mask))
     return groups
 

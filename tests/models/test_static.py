@@ -80,6 +80,9 @@ def test_every_path_gives_the_same_logits_for_any_segments(paths, exact_paths, s
             limits = {
                 k: v for k, v in [("stops", stops), ("visible", visible)] if random.random() < 0.5
             }
+            if "stops" in limits and random.random() < 0.5:
+                hidden_key = random.integers(stops)
+                limits["hidden_key"] = np.where(hidden_key, hidden_key, -1)
             tokens, rows = random.integers(200, size=count), random.permutation(count)[:5]
             second.append(Segment(tokens, rows, 0, cache, positions, extra, **limits))
         return torch.cat([network(first), network(second)])

@@ -42,6 +42,7 @@ class Span:
     visible: NDArray[np.bool_] | None = None  # (tokens, keys); a further limit
     slot: int | None = None  # in the cache, if it has one
     columns: Indices | None = None  # where in that slot its tokens' keys go
+    hidden_key: Indices | None = None  # for each token, one more key that it does not see, or -1
 
     @property
     def keys(self) -> int:
@@ -82,7 +83,7 @@ class Shape:
     @property
     def index_sizes(self) -> list[int]:
         masks = self.sequences * self.mask_rows
-        return [self.sequences * self.queries, self.tokens, self.tokens, masks, masks]
+        return [self.sequences * self.queries, self.tokens, self.tokens, masks, masks, masks]
 
 
 def index_arrays(spans: Sequence[Span], shape: Shape, slot_length: int) -> Indices:
@@ -92,6 +93,7 @@ def index_arrays(spans: Sequence[Span], shape: Shape, slot_length: int) -> Indic
     column_of_token = np.full(shape.tokens, slot_length - 1)
     first = np.zeros((shape.sequences, shape.mask_rows), dtype=np.int64)
     stop, offset = np.ones_like(first), 0
+    hidden_key = np.full_like(first, -1)
     for at, span in enumerate(spans):
         row, own = at if span.slot is None else span.slot, slice(offset, offset + span.tokens)
         # Its own tokens pad a sequence, so that one item's NaN cannot reach another.
@@ -100,8 +102,10 @@ def index_arrays(spans: Sequence[Span], shape: Shape, slot_length: int) -> Indic
         if span.columns is not None:
             column_of_token[own] = row * slot_length + span.columns
         first[row, : span.tokens], stop[row, : span.tokens] = span.first, span.stop
+        if span.hidden_key is not None:
+            hidden_key[row, : span.tokens] = span.hidden_key
         offset = own.stop
-    parts = (token_of_query, query_of_token, column_of_token, first, stop)
+    parts = (token_of_query, query_of_token, column_of_token, first, stop, hidden_key)
     return np.concatenate([part.ravel() for part in parts])
 
 
@@ -121,9 +125,10 @@ class Attention:
         self, shape: Shape, indices: Tensor, matrix: Tensor | None, group: int, dtype: torch.dtype
     ) -> None:
         self._shape, self._group = shape, group
-        self._tokens, self._queries, self._columns, first, stop = indices.split(shape.index_sizes)
+        self._tokens, self._queries, self._columns, *limits = indices.split(shape.index_sizes)
+        first, stop, hidden_key = (limit[:, None] for limit in limits)
         columns = torch.arange(shape.keys, device=indices.device)
-        seen = (columns >= first[:, None]) & (columns < stop[:, None])
+        seen = (columns >= first) & (columns < stop) & (columns != hidden_key)
         seen = seen.view(shape.sequences, shape.mask_rows, shape.keys)
         if matrix is not None:
             seen = seen & matrix

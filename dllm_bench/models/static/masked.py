@@ -29,10 +29,10 @@ def span_of(segment: Segment) -> Span:
     keys = tokens if slot is None else slot.length + segment.extra
     stop = keys if segment.stops is None else segment.stops
     if slot is None:
-        return Span(tokens, stop, visible=segment.visible)
+        return Span(tokens, stop, visible=segment.visible, hidden_key=segment.hidden_key)
     stored = segment.positions[: tokens - segment.extra]
     columns = np.concatenate([stored, np.arange(slot.length, keys)])
-    return Span(tokens, stop, visible=segment.visible, slot=slot.index, columns=columns)
+    return Span(tokens, stop, 0, segment.visible, slot.index, columns, segment.hidden_key)
 
 
 class StaticTransformer:
