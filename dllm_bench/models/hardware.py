@@ -15,6 +15,14 @@ from dllm_bench.errors import ConfigError
 from dllm_bench.models.driver import check_gpus
 
 WEIGHTS_SHARE = 0.8  # the weights may fill this much of a GPU's memory
+# Only torch's own GPU allocator raises OutOfMemoryError. The others raise a RuntimeError.
+OUT_OF_MEMORY = re.compile(
+    r"out of memory"  # CUDA's runtime and driver, and Triton
+    r"|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
+    r"|_STATUS_\w*ALLOC(ATION)?_FAILED"  # cuBLAS, cuDNN and the like
+    r"|can(no|')t allocate memory|std::bad_alloc",  # the host
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -96,6 +104,10 @@ def synchronise(devices: Sequence[torch.device]) -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
-        isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
-    )
+    """The cause counts too, since the compiler and transformers wrap the errors that they meet."""
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    if isinstance(error, RuntimeError) and OUT_OF_MEMORY.search(str(error)):
+        return True
+    cause = error.__cause__ or getattr(error, "inner_exception", None)
+    return cause is not None and is_out_of_memory(cause)

@@ -72,6 +72,7 @@ class Runner:
         self.features = [f for f in features_for(device) if can_capture or f != GRAPHS]
         self.fallbacks: list[str] = []
         self.resets = 0  # when this changes, the items in flight must start again
+        self.is_batched = False  # the engine says whether its run takes several items at once
         self._caches = caches
         self._buckets: OrderedDict[Hashable, Bucket] = OrderedDict()
         self._buffers: dict[Hashable, Tensor] = {}
