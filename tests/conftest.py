@@ -68,6 +68,17 @@ def shared():
     return SHARED.resolve()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def working_tree_as_shipped(tmp_path_factory):
+    """So that a stale list of the shipped code fails only the test that checks it."""
+    from dllm_bench import shipped_code
+
+    file = tmp_path_factory.mktemp("shipped") / "code.json"
+    shipped_code.record_hashes(file)
+    os.environ[shipped_code.HASHES_VARIABLE] = str(file)
+    shipped_code.shipped_hashes.cache_clear()
+
+
 @pytest.fixture(autouse=True)
 def own_user_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
