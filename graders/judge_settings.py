@@ -21,6 +21,11 @@ class JudgeSettings(Options):
     retries: int = Field(5, ge=0)
     cache_dir: str | None = None
 
+    @property
+    def is_on_this_machine(self) -> bool:
+        host = urlsplit(self.base_url or "").hostname or ""
+        return re.fullmatch(r"localhost|127(\.\d+){3}|0\.0\.0\.0|::1", host) is not None
+
     @model_validator(mode="after")
     def _check_fields(self) -> Self:
         # Checked here, where the error does not repeat the value.
@@ -31,6 +36,7 @@ class JudgeSettings(Options):
             raise ValueError("base_url must hold no credentials or query; use api_key_env")
         if self.backend == "openai" and not (url.scheme in ("http", "https") and url.hostname):
             raise ValueError("base_url should look like http://127.0.0.1:8000/v1")
+        url.port  # noqa: B018  # raises if it is not a number
         if self.backend == "transformers" and not self.model:
             raise ValueError("a local judge needs judge.model")
         return self

@@ -3,23 +3,17 @@
 import json
 import logging
 import re
-from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 from dllm_bench.errors import GradingError
 from dllm_bench.graders.base import Grader, Row, Verdict, percent
-from dllm_bench.graders.judge_backends import (
-    FilteredError,
-    Messages,
-    api_key,
-    check_local_model,
-    connect,
-)
+from dllm_bench.graders.judge_backends import LocalModel, api_key, check_local_model, connect
+from dllm_bench.graders.judge_cache import CachedReply
+from dllm_bench.graders.judge_endpoint import Endpoint, FilteredError, Messages, Reply
+from dllm_bench.graders.judge_pace import PostponedError
 from dllm_bench.graders.judge_settings import JudgeSettings
 from dllm_bench.graders.markup import without_thinking
-from dllm_bench.hashing import digest
-from dllm_bench.locations import user_cache
 
 logger = logging.getLogger(__name__)
 ATTEMPTS = 3  # requests for one story, while the replies are unreadable
@@ -71,15 +65,23 @@ def check_judge(judge: JudgeSettings, key: str) -> None:
         check_local_model(str(judge.model))
         return
     try:
-        reply = connect(judge, key).reply(messages_for(*TEST_STORY), CRITERIA)
+        reply = Endpoint(judge, key, may_wait=False).reply(messages_for(*TEST_STORY), CRITERIA)
     except FilteredError as error:  # the key and the model work, so other stories may be scored
         logger.warning("The judge filtered a harmless test story (%s). It may filter many.", error)
         return
-    if read_scores(reply) is None:
+    except PostponedError:
+        logger.warning("The judge is at its rate limit or quota, so stories may have to wait.")
+        return
+    if read_scores(reply.text) is None:
         raise GradingError(
-            f"The judge's verdict on a test story is unreadable: {reply[:100]!r}. "
+            f"The judge's verdict on a test story is unreadable: {reply.text[:100]!r}. "
             "Raise judge.max_tokens, or choose another judge.model."
         )
+
+
+@dataclass(frozen=True)
+class StoryVerdict(Verdict):
+    judge_model: str | None = None  # the model that really replied, if its service says
 
 
 class StoryGrader(Grader):
@@ -103,34 +105,38 @@ class StoryGrader(Grader):
         return None
 
     def grade(self, row: Row, response: str) -> Verdict:
-        if not (story := without_thinking(response).strip()):
-            return Verdict(None, None, dict.fromkeys(CRITERIA, 1.0) | rates(), "no story")
-        if lack := self.missing():
+        story = without_thinking(response).strip()
+        if not story:
+            return StoryVerdict(None, None, dict.fromkeys(CRITERIA, 1.0) | rates(), "no story")
+        lack = self.missing()
+        if lack:
             raise GradingError(f"Cannot grade: {lack}.")
-        backend = connect(self.judge, api_key(self.judge))
+        backend = connect(self.judge)
         messages = messages_for(row["prompt"], story)
-        cached = self._cache_folder() / digest(self.judge.base_url, backend.model, messages)
+        try:
+            reply = self._reply(backend, messages)
+        except FilteredError as error:
+            detail = f"filtered by {backend.model}: {error}"
+            return StoryVerdict(None, story[:200], rates(filtered=True), detail)
+        scores = read_scores(reply.text)
+        name = reply.model or backend.model
+        if scores is None:
+            detail = f"{ATTEMPTS} unreadable replies from {name}; the last was {reply.text[:100]!r}"
+            return StoryVerdict(None, story[:200], rates(unreadable=True), detail, reply.model)
+        return StoryVerdict(None, story[:200], scores | rates(), f"judged by {name}", reply.model)
 
-        def verdict(scores: dict[str, float], detail: str) -> Verdict:
-            return Verdict(None, story[:200], scores, detail)
-
-        with suppress(OSError, ValueError):
-            if scores := read_scores(cached.read_text(encoding="utf-8")):
-                return verdict(scores | rates(), f"judged by {backend.model}")
-        for _ in range(ATTEMPTS):
-            try:
+    def _reply(self, backend: Endpoint | LocalModel, messages: Messages) -> Reply:
+        """The cached reply; or else the first readable one, or the last of all attempts."""
+        cached = CachedReply(self.judge, backend.model, messages)
+        with cached.lock:
+            reply = cached.read()
+            if reply and read_scores(reply.text):
+                return reply
+            for _ in range(ATTEMPTS):
                 reply = backend.reply(messages, CRITERIA)
-            except FilteredError as error:
-                return verdict(rates(filtered=True), f"filtered by {backend.model}: {error}")
-            if scores := read_scores(reply):
-                with suppress(OSError):  # a cache that cannot be written costs only time
-                    cached.parent.mkdir(parents=True, exist_ok=True)
-                    cached.write_text(json.dumps(scores), encoding="utf-8")
-                return verdict(scores | rates(), f"judged by {backend.model}")
-        detail = f"{ATTEMPTS} unreadable replies from {backend.model}; the last was {reply[:100]!r}"
-        return verdict(rates(unreadable=True), detail)
-
-    def _cache_folder(self) -> Path:
-        if self.judge.cache_dir:
-            return Path(self.judge.cache_dir).expanduser()
-        return user_cache() / "judge"
+                scores = read_scores(reply.text)
+                if scores:
+                    cached.write(scores, reply.model)
+                    break
+            assert reply
+            return reply

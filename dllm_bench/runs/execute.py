@@ -11,9 +11,10 @@ from threading import Event
 from dllm_bench.config.spec import side_by_side
 from dllm_bench.errors import BenchError
 from dllm_bench.hashing import digest
-from dllm_bench.runs.grade import grade_run
+from dllm_bench.runs.grade import grade_answers
 from dllm_bench.runs.group import OpenRun, RunGroup
 from dllm_bench.runs.plan import RunPlan
+from dllm_bench.runs.verdict_log import Grading, VerdictLog
 from dllm_bench.runs.work import Assignment
 from dllm_bench.runs.workers import Workers
 from dllm_bench.store.writer import storage_errors
@@ -103,7 +104,8 @@ class Runner:
     def _grade(self, run: OpenRun) -> None:
         try:
             with storage_errors(run.plan.path):
-                grade_run(run.writer, run.plan.spec.task, stop=self._is_stopping)
+                log = VerdictLog(run.writer, Grading(run.plan.spec.task, run.plan.spec.changed))
+                grade_answers(log, log.missing(), self._is_stopping)
         except BenchError as error:
             self._fail(run.plan, error)
         finally:

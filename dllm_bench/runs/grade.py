@@ -5,50 +5,39 @@ from dataclasses import asdict
 from threading import Event
 
 from dllm_bench.errors import BenchError, first_line
-from dllm_bench.hashing import digest
+from dllm_bench.graders.base import Row
+from dllm_bench.graders.judge_pace import PostponedError
 from dllm_bench.progress import Progress
-from dllm_bench.store.folder import ITEMS, SAMPLES, VERDICTS
+from dllm_bench.runs.verdict_log import VerdictLog
 from dllm_bench.store.jsonl import Line
-from dllm_bench.store.writer import RunWriter
 from dllm_bench.tasks.base import Task
-from dllm_bench.user_code import code_hash
 
 
-def grade_run(run: RunWriter, task: Task, again: bool = False, stop: Event | None = None) -> None:
-    """Grade each answer that has no verdict from this grader, or all of them `again`."""
-    grader, folder = task.chosen_grader(), run.folder
-    items, samples, verdicts = folder.read(ITEMS), folder.read(SAMPLES), folder.read(VERDICTS)
-    settings = task.grading_settings()
-    if own_code := code_hash(type(task)):
-        settings["code"] = own_code
-    if task.has_own_grader:
-        settings["grader_code"] = code_hash(type(grader))
+def verdict_or_error(task: Task, row: Row, text: str) -> Line:
+    try:
+        return asdict(task.grade(row, text))
+    except PostponedError:
+        raise
+    except (Exception, SystemExit) as error:  # one answer's fault must not cost the other verdicts
+        return {"error": str(error) if isinstance(error, BenchError) else first_line(error)}
 
-    def stamp(id: str) -> Line:
-        graded = digest(settings, items[id]["row"], samples[id]["text"])[:16]
-        return {"id": id, "grader": grader.name, "grader_version": grader.version, "of": graded}
 
-    def is_current(id: str) -> bool:
-        verdict = verdicts.get(id, {})
-        return "error" not in verdict and stamp(id).items() <= verdict.items()
+def grade_answers(log: VerdictLog, ids: list[str], stop: Event | None = None) -> None:
+    """Grades these answers here and now, and settles the log."""
+    task = log.grading.task
+    grader = task.chosen_grader()
 
     def grade(id: str) -> Line:
-        try:
-            return stamp(id) | asdict(task.grade(items[id]["row"], samples[id]["text"]))
-        except Exception as error:  # one answer's fault must not cost the others their verdicts
-            cause = str(error) if isinstance(error, BenchError) else first_line(error)
-            return stamp(id) | {"error": cause}
+        return log.stamps[id] | verdict_or_error(task, *log.answers[id])
 
-    wanted = [id for id in samples if id in items and (again or not is_current(id))]
-    if not wanted or grader.missing():
+    log.settle()
+    if not ids or grader.missing():
         return
-    # So that an interrupted grading never leaves two graders' verdicts in one mean.
-    run.rewrite(VERDICTS, (verdicts[id] for id in samples if id in items and is_current(id)))
     pool = ThreadPoolExecutor(grader.concurrency)
     try:
-        with Progress("  grading", len(wanted), is_minor=True) as progress:
-            for verdict in pool.map(grade, wanted):
-                run.append(VERDICTS, verdict)
+        with Progress("  grading", len(ids), is_minor=True) as progress:
+            for verdict in pool.map(grade, ids):
+                log.add(verdict)
                 if "error" in verdict:
                     progress.warn_once(verdict["id"], f"not graded. {verdict['error']}")
                 progress.advance()
@@ -56,3 +45,4 @@ def grade_run(run: RunWriter, task: Task, again: bool = False, stop: Event | Non
                     break
     finally:
         pool.shutdown(cancel_futures=True)
+    log.settle()

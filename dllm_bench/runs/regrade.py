@@ -1,57 +1,77 @@
-"""Grades a stored run again, from its folder alone."""
+"""Grades a stored run again, without its model."""
 
 from typing import Any
 
-from dllm_bench.config.building import build, target_class, to_config
-from dllm_bench.config.compose import group_config
-from dllm_bench.errors import ConfigError, GradingError
-from dllm_bench.graders.judge_settings import JudgeSettings
-from dllm_bench.runs.grade import grade_run
-from dllm_bench.store.folder import RunFolder
-from dllm_bench.store.writer import open_run
+from dllm_bench.config.building import to_config
+from dllm_bench.config.values import Values
+from dllm_bench.errors import BenchError, GradingError
+from dllm_bench.graders.story import CRITERIA, StoryGrader
+from dllm_bench.runs.grade import grade_answers
+from dllm_bench.runs.judging import BackgroundJudge, judge_service
+from dllm_bench.runs.stored_task import UntrustedRunError, own_task_config, task_for
+from dllm_bench.runs.verdict_log import HISTORY, Grading, VerdictLog
+from dllm_bench.store.folder import VERDICTS, RunFolder
+from dllm_bench.store.writer import RESERVE, open_run
 from dllm_bench.tasks.base import Task
 
 
-def grading_keys(run: RunFolder) -> set[str]:
-    options = target_class(run.manifest["config"]["task"], Task).grading_options
-    keys = {f"task.{name}" for name in options - {"judge"}}
-    if "judge" in options:
-        keys |= {"judge", *(f"judge.{name}" for name in JudgeSettings.model_fields)}
-    return keys
+def changed_for(run: RunFolder, task: Task) -> dict[str, Any]:
+    """The run's `changed`, with the grading options that this task has changed since."""
+    changed = dict(run.manifest["changed"])
+    stored = run.manifest["config"]["task"]
+    config = to_config(task)
+    for option in task.grading_options & type(task).model_fields.keys() - {"judge"}:
+        default = type(task).model_fields[option].get_default(call_default_factory=True)
+        if config[option] == stored.get(option, default):
+            continue
+        changed[f"task.{option}"] = config[option]
+        if config[option] == own_task_config(run).get(option, default):
+            del changed[f"task.{option}"]
+    return changed
 
 
-def check_overrides(runs: list[RunFolder], overrides: dict[str, Any]) -> None:
-    valid = {key for run in runs for key in grading_keys(run)}
-    for key in overrides.keys() - valid:
-        raise ConfigError(
-            f"{key} is not a grading option of these runs. They have: {', '.join(sorted(valid))}."
-        )
+def to_grade(log: VerdictLog) -> list[str]:
+    """The grading in force is done again, except that a judge is never paid twice for a score."""
+    if not log.is_in_force:
+        return log.missing()
+    if not isinstance(log.grading.task.chosen_grader(), StoryGrader):
+        return list(log.answers)
+    unscored = [id for id, verdict in log.verdicts.items() if CRITERIA[0] not in verdict["scores"]]
+    return log.missing() or unscored
 
 
-def task_for(run: RunFolder, overrides: dict[str, Any]) -> Task:
-    config, values = run.manifest["config"]["task"], {}
-    if "allow_unsandboxed" in config:
-        values["allow_unsandboxed"] = False  # consent does not travel with a run's folder
-    judge = (
-        group_config("judge", overrides["judge"]) if "judge" in overrides else config.get("judge")
-    )
-    for key in grading_keys(run) & overrides.keys() - {"judge"}:
-        group, _, option = key.partition(".")
-        if group == "task":
-            values[option] = overrides[key]
-        else:
-            judge = judge | {option: overrides[key]}
-    if "judge" in config:
-        values["judge"] = JudgeSettings.checked(judge, "judge.")  # type: ignore[assignment]
-    return build("task", config, Task, values)
+class Regrading:
+    """Making one checks the options, and changes nothing."""
 
+    def __init__(self, run: RunFolder, overrides: Values) -> None:
+        self.run = run
+        for name in (VERDICTS, HISTORY, RESERVE, ".lock"):
+            if (run.path / name).is_symlink():
+                raise UntrustedRunError(f"Its {name} is a link, so grading would write elsewhere.")
+        task, self._unknown_judge = task_for(run, overrides)
+        self._grading = Grading(task, changed_for(run, task))
 
-def regrade_run(run: RunFolder, task: Task) -> None:
-    grader = task.chosen_grader()
-    grader.check()
-    if lack := grader.missing():
-        raise GradingError(f"{lack[0].upper()}{lack[1:]}.")
-    with open_run(run.path) as writer:
-        manifest = writer.folder.manifest
-        writer.write_manifest(manifest | {"config": manifest["config"] | {"task": to_config(task)}})
-        grade_run(writer, task, again=True)
+    def start(self, judge: BackgroundJudge) -> None:
+        """A judge's service goes on in the background. Any other grader is done on return."""
+        task = self._grading.task
+        with open_run(self.run.path) as writer:
+            log = VerdictLog(writer, self._grading)
+            ids = to_grade(log)
+            obstacle = self._obstacle() if ids else None
+            if obstacle and log.missing():
+                raise obstacle
+            if obstacle or not ids:
+                log.settle()
+            elif judge_service(task):
+                judge.submit(log, ids)
+            else:
+                grade_answers(log, ids)
+
+    def _obstacle(self) -> BenchError | None:
+        """What the user has yet to supply. Raises if the grader cannot work here at all."""
+        if self._unknown_judge:
+            return self._unknown_judge
+        grader = self._grading.task.chosen_grader()
+        grader.check()
+        lack = grader.missing()
+        return GradingError(f"{lack[0].upper()}{lack[1:]}.") if lack else None

@@ -3,93 +3,23 @@ import os
 import socket
 import subprocess
 import sys
-import threading
 import time
-from contextlib import ExitStack
-from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import pytest
-from commandline import write_jsonl
 from huggingface_hub import try_to_load_from_cache
-from servers import serving
+from mock_judge import GOOD, KEY
 
 from dllm_bench import BenchError, load_task
-from dllm_bench.graders.judge_backends import Endpoint
-from dllm_bench.graders.story import check_judge, messages_for, read_scores
+from dllm_bench.graders.judge_endpoint import Endpoint
+from dllm_bench.graders.story import messages_for, read_scores
 
-GOOD = '{"coherence": 4, "creativity": 2}'
 RATES = {"filtered_rate": 0, "unreadable_rate": 0}
 FILTERED = (200, {"choices": [{"message": None, "finish_reason": "content_filter"}]})
-KEY = "sk-very-secret-value"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROW = {"prompt": "A lighthouse goes dark."}
-
-
-class Script:
-    """Replies in turn, then repeats the last: a status, a text, (status, body), or None to hang."""
-
-    def __init__(self, *replies):
-        self.replies, self.requests = list(replies), []
-        self.at_once = self.most_at_once = 0
-        self.lock, self.released = threading.Lock(), threading.Event()
-
-    def handler(script):
-        class Handler(BaseHTTPRequestHandler):
-            def answer(self, status, body):
-                self.send_response(status)
-                self.send_header("Content-Type", "application/json")
-                self.send_header("retry-after-ms", "5")
-                self.end_headers()
-                self.wfile.write(json.dumps(body).encode())
-
-            def do_GET(self):
-                self.answer(200, {"data": [{"id": "served-model"}]})
-
-            def do_POST(self):
-                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                with script.lock:
-                    script.requests.append((self.headers["Authorization"], body))
-                    reply = script.replies.pop(0) if script.replies[1:] else script.replies[0]
-                    script.at_once += 1
-                    script.most_at_once = max(script.most_at_once, script.at_once)
-                script.released.wait(30 if reply is None else 0.02)
-                with script.lock:
-                    script.at_once -= 1
-                if isinstance(reply, int):
-                    self.answer(reply, {"error": {"message": self.headers["Authorization"]}})
-                elif isinstance(reply, tuple):
-                    self.answer(*reply)
-                elif reply is not None:
-                    self.answer(200, {"choices": [{"message": {"content": reply}}]})
-
-        return Handler
-
-
-@pytest.fixture(autouse=True)
-def no_key(monkeypatch):
-    monkeypatch.delenv("GEMINI_API_KEY", raising=False)
-    check_judge.cache_clear()  # a port may be used again
-
-
-@pytest.fixture
-def serve():
-    with ExitStack() as stack:
-
-        def start(*replies):
-            script = Script(*replies)
-            script.url = stack.enter_context(serving(script.handler())) + "/v1"
-            stack.callback(script.released.set)
-            return script
-
-        yield start
-
-
-@pytest.fixture
-def stories(tmp_path):
-    rows = [{"prompt": f"[ WP ] Door {at} opens .\n", "story": ""} for at in range(6)]
-    data = write_jsonl(tmp_path / "prompts.jsonl", rows)
-    return "task=writingprompts", f"task.data={data}", "gen_length=8", "decoder.end_tokens=ban"
+pytest_plugins = ["judge_fixtures"]
+pytestmark = pytest.mark.usefixtures("clock")
 
 
 def judged(url, story="It was dark.", **judge):
@@ -140,7 +70,7 @@ def test_passing_faults_are_retried(serve, fault):
 @pytest.mark.parametrize(
     ("reply", "message", "calls"),
     [
-        (429, "429", 2),
+        (429, "status 429", 2),
         (500, "500", 2),
         (401, "401", 1),
         (None, "Timeout", 2),
@@ -206,7 +136,6 @@ def checked(url, **judge):
         ((400, {"error": {"message": "This model is no longer available."}}), "judge.model="),
         (401, "refused the key.*GEMINI_API_KEY"),
         ((400, [{"error": {"message": "Please pass a valid API key"}}]), "refused the key"),
-        (429, "quota"),
         ("Hm.", "unreadable.*judge.max_tokens"),
         (None, "did not reply in time"),
     ],
@@ -214,7 +143,8 @@ def checked(url, **judge):
 def test_the_test_call_names_the_cause_and_the_cure(serve, reply, cure, monkeypatch):
     monkeypatch.setenv("GEMINI_API_KEY", KEY)
     with pytest.raises(BenchError, match=cure) as error:
-        checked(serve(reply).url, name="gemini", retries=0, timeout=5 if reply else 0.2)
+        timeout = 5 if reply else 0.2
+        checked(serve(reply).url, api_key_env="GEMINI_API_KEY", retries=0, timeout=timeout)
     assert KEY not in str(error.value)
 
 
@@ -242,23 +172,18 @@ def test_a_local_judge_that_does_not_exist_is_refused(tmp_path):
         checked(None, name="local", model=str(tmp_path))
 
 
-def test_another_services_key_is_never_sent(serve, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    script = serve(GOOD)
-    judged(script.url)
-    assert KEY not in script.requests[0][0]
-
-
 def test_with_no_key_answers_wait_for_regrade(bench, serve, stories, monkeypatch):
     script = serve(GOOD)
-    overrides = (*stories, f"judge.base_url={script.url}", "judge.concurrency=2")
+    judge = (f"judge.base_url={script.url}", "judge.api_key_env=GEMINI_API_KEY")
+    judge += ("judge.concurrency=2",)
+    overrides = (*stories, *judge)
     assert "GEMINI_API_KEY, is not set" in bench.run(*overrides).err
     assert (bench.row()["status"], script.requests) == ("ungraded", [])
-    assert bench.call("regrade", bench.root).status == 1
+    assert bench.call("regrade", bench.root, *judge).status == 1
     answers = (bench.folder / "samples.jsonl").read_bytes()
 
     monkeypatch.setenv("GEMINI_API_KEY", KEY)
-    assert bench.call("regrade", bench.root).status == 0
+    assert bench.call("regrade", bench.root, *judge).status == 0
     summary = bench.summary()
     assert summary[["coherence", "creativity", "status"]].values.tolist() == [[4, 2, "complete"]]
     assert summary["accuracy"].isna().all()
@@ -277,7 +202,8 @@ def test_a_judge_that_fails_after_its_test_gives_a_failed_run_and_leaks_no_key(
     bench, serve, stories, monkeypatch
 ):
     monkeypatch.setenv("GEMINI_API_KEY", KEY)
-    outcome = bench.attempt(*stories, f"judge.base_url={serve(GOOD, 401).url}")
+    url = serve(GOOD, 401).url
+    outcome = bench.attempt(*stories, f"judge.base_url={url}", "judge.api_key_env=GEMINI_API_KEY")
     summary = bench.summary()
     assert (outcome.status, summary["status"][0], summary["error_rate"][0]) == (1, "failed", 100)
     assert summary["coherence"].isna().all()
@@ -333,7 +259,7 @@ def test_against_a_real_server(smol, tmp_path, monkeypatch):
             url = f"http://127.0.0.1:{port}/v1"
             settings = load_task("writingprompts", judge={"name": "vllm", "base_url": url}).judge
             endpoint = Endpoint(settings.model_copy(update={"model": smol, "max_tokens": 24}), "")
-            reply = endpoint.reply(messages_for(ROW["prompt"], "It was dark."), ())
+            reply = endpoint.reply(messages_for(ROW["prompt"], "It was dark."), ()).text
             assert reply.strip()
             # A model this small may not keep to the form. Either way, its reply decides.
             monkeypatch.setattr("dllm_bench.graders.story.ATTEMPTS", 1)
