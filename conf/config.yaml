@@ -31,6 +31,7 @@ wandb:
   project: null
   entity: null
   group: null
+  samples: false  # true: also log prompts and answers
 
 # What a job returns to a search, such as Optuna's.
 objective:

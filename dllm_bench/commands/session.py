@@ -11,15 +11,27 @@ from dllm_bench.config.spec import CommandSettings, RunSpec
 from dllm_bench.errors import BenchError, ConfigError, unknown
 from dllm_bench.hashing import digest
 from dllm_bench.runs.budget import Budget
-from dllm_bench.store.folder import MANIFEST, RunFolder
+from dllm_bench.store.folder import ERRORS, MANIFEST, SAMPLES, RunFolder
 
 if TYPE_CHECKING:
-    from dllm_bench.runs.plan import Planner, RunPlan
+    from dllm_bench.runs.plan import Planner
+    from dllm_bench.runs.run_plan import RunPlan
     from dllm_bench.runs.workers import Workers
 
 logger = logging.getLogger(__name__)
 AGAINST_BASELINE = {"speedup", "decode_speedup", "latency_ratio", "accuracy_change", "alpha", "r"}
 AGAINST_BASELINE |= {"alpha_fit", "break_even_margin", "break_even_margin_fit", "predicted_speedup"}
+
+
+def log_first_error(run: RunFolder, ids: list[str]) -> None:
+    """It is repeated at the end, where the tables do not hide it."""
+    errors = run.read(ERRORS)
+    if not errors:
+        return
+    samples = run.read(SAMPLES)
+    failed = [id for id in ids if id in errors and id not in samples]
+    if failed:
+        logger.error("%s, item %s: %s", run.path.name, failed[0], errors[failed[0]]["error"])
 
 
 class RunSession:
@@ -54,9 +66,11 @@ class RunSession:
     def run(self, specs: list[RunSpec], settings: CommandSettings) -> list[Path]:
         """Returns the runs' folders."""
         from dllm_bench.runs.plan import plan_runs
+        from dllm_bench.runs.turns import in_turn_with_baselines
 
         planner, budget = self.planner(settings), Budget(settings.hours)
-        self.execute(plans := plan_runs(specs, planner), budget)
+        plans = in_turn_with_baselines(plan_runs(specs, planner), planner)
+        self.execute(plans, budget)
         return [plan.path for plan in plans]
 
     def execute(self, plans: list["RunPlan"], budget: Budget, is_last: bool = True) -> None:
@@ -72,10 +86,11 @@ class RunSession:
             for _ in rounds.run():
                 pass
             failures = rounds.failures
+            if is_last:
+                failures |= self._workers.judge.finish(budget.seconds_left)
             if is_last and not rounds.is_finished:
-                logger.info(
-                    "The time is up, and the same command continues. %s", rounds.time_left_text()
-                )
+                time_up = budget.time_up_text(rounds.seconds_for_next_step())
+                logger.info("%s %s", time_up, rounds.time_left_text())
         if not is_last:
             return
         self.failures += map(str, failures.values())
@@ -148,8 +163,12 @@ class RunSession:
             track(root, runs, self.settings.wandb)
         if errors:
             logger.error(
-                "%d items failed and have no score. The same command retries them.", errors
+                "%d items failed. Those that the decoder failed count as wrong, and the others "
+                "have no score. The same command retries them.",
+                errors,
             )
+            for path, ids in self.stored.items():
+                log_first_error(RunFolder(path), ids)
         return int(bool(self.failures or errors))
 
     def _rows(self, paths: list[Path]) -> list[dict[str, Any]]:

@@ -39,6 +39,7 @@ class WandbSettings(Options):
     project: str | None = Field(None, pattern=r"^[^/\\#?%:]{1,128}$")
     entity: str | None = None
     group: str | None = None
+    samples: bool = False  # whether prompts and answers are logged too
 
 
 class Objective(Options):
@@ -107,7 +108,7 @@ class RunSpec:
         }
 
 
-MAY_DIFFER_IN_TURN = ("decoder", "limit", "trace_items", "output_dir")
+MAY_DIFFER_IN_TURN = ("decoder", "baseline", "limit", "trace_items", "output_dir")
 
 
 def side_by_side(specs: list[RunSpec]) -> list[list[int]]:

@@ -1,6 +1,7 @@
 """Fits a decoder's option that its paper leaves out to a number of passes that it does report."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
@@ -55,7 +56,8 @@ class Calibration(Options):
         (low, high), tried = self.between, {}
         for _ in range(BISECTIONS):
             value = (low + high) / 2
-            plan = planner.plan(self.point(options, value).resolve())
+            spec = self.point(options, value).resolve()
+            plan = planner.plan(replace(spec, is_accuracy_run=True))
             for failure in execute_all([plan], workers).values():
                 raise failure
             samples = RunFolder(plan.path).read(SAMPLES)

@@ -72,6 +72,16 @@ class PlannedTable:
     def is_main(self) -> bool:
         return self.name.removesuffix("-tiny").endswith("-table1")
 
+    def compared_with(self, planned: PlannedCell, added: list[str]) -> list[PlannedCell]:
+        """A claim may compare any two of the paper's methods; an added one has only a baseline."""
+        cell = planned.cell
+        if cell.method == cell.baseline:
+            return []
+        panel = [other for other in self.cells if other.cell.key[:2] == cell.key[:2]]
+        if cell.method in added:
+            return [other for other in panel if other.cell.method == cell.baseline]
+        return [other for other in panel if other.cell.method not in added]
+
     def save(self, folder: Path) -> None:
         """A cell that this command leaves out, or cannot run, keeps what an earlier one stored."""
         table, cells, notes = self.table, {}, self.notes
@@ -173,7 +183,7 @@ class TablePlanner:
         row["baseline"] = table.methods[baseline]["decoder"]
         point = SweepPoint(table.set | entry.set | options.overrides | row)
         if fault := point.pair_fault():
-            if method in options.lists.get("add", []):
+            if method in options.added:
                 return None  # an added decoder joins the tables whose models it fits
             raise fault
         self.points.append(point)
@@ -227,7 +237,7 @@ class TablePlanner:
             trace_items=traced,
             output_dir=str(options.folder / "runs" / self._name),
         )
-        return accuracy, speed
+        return replace(accuracy, is_accuracy_run=True), speed
 
 
 def plan_tables(options: ReproduceOptions) -> list[PlannedTable]:
@@ -236,6 +246,6 @@ def plan_tables(options: ReproduceOptions) -> list[PlannedTable]:
         raise ConfigError("No cell of these tables has that model, task and decoder together.")
     check_keys([point for planner in planners for point in planner.points], OWN_KEYS)
     methods = {planned.cell.method for table in tables for planned in table.cells}
-    for name in set(options.lists.get("add", [])) - methods:
+    for name in set(options.added) - methods:
         raise ConfigError(f"add={name} fits no model of these tables, or decoder= leaves it out.")
     return tables

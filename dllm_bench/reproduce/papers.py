@@ -126,6 +126,10 @@ class ReproduceOptions:
     def papers(self) -> list[str]:
         return [str(paper) for paper in self.lists.get("paper", PAPERS)]
 
+    @property
+    def added(self) -> list[str]:
+        return [str(name) for name in self.lists.get("add", [])]
+
     def tables(self) -> dict[str, PaperTable]:
         """By the name of their files."""
         # Some figures need the ablations, which are cheap at tiny scale. With `limit`, skip them:
@@ -154,7 +158,7 @@ class ReproduceOptions:
                 raise ConfigError(f"A table of paper/{paper}.yaml has no `tiny:` part.")
             values |= {"published": {}, "without": {}, "notes": [], "mean": False} | config["tiny"]
         table = PaperTable.checked(values, f"paper/{paper}.")
-        added = {str(name): {"decoder": name} for name in self.lists.get("add", [])}
+        added = {name: {"decoder": name} for name in self.added}
         for name in added.keys() - names_in("decoder"):
             raise unknown("decoder", name, names_in("decoder"))
         return table.model_copy(update={"methods": table.methods | added})

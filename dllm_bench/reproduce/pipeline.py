@@ -2,7 +2,8 @@
 
 import logging
 import math
-from contextlib import suppress
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from tabulate import tabulate
@@ -21,8 +22,9 @@ from dllm_bench.reproduce.routers import Training
 from dllm_bench.reproduce.sharing import SharedRuns
 from dllm_bench.router_training.training import train_routers
 from dllm_bench.runs.budget import Budget, OutOfTime
-from dllm_bench.runs.plan import Planner, RunPlan
+from dllm_bench.runs.plan import Planner
 from dllm_bench.runs.rounds import Rounds
+from dllm_bench.runs.run_plan import InTurn, RunPlan
 from dllm_bench.runs.workers import Workers
 from dllm_bench.store.folder import MANIFEST
 
@@ -31,6 +33,13 @@ logger = logging.getLogger(__name__)
 # are compared with a routed cell get few, because they should be timed in turn with it.
 ITEMS_BEFORE_TRAINING, ITEMS_BESIDE_ROUTED_CELLS = 256, 16
 SECONDS_BETWEEN_REPORTS = 1800
+SECONDS_A_TRAINING_STEP = 300  # a guess: loading the model, and a chunk of examples or an epoch
+
+
+def last_written(folder: Path) -> float:
+    """When a file below it last changed. Hidden files are locks, and hold no work."""
+    files = (file for file in folder.rglob("[!.]*") if file.is_file())
+    return max((file.stat().st_mtime for file in files), default=0.0)
 
 
 class Pipeline:
@@ -48,6 +57,7 @@ class Pipeline:
         self._trainings: list[Training] = []
         self._plans: dict[PlannedCell, list[RunPlan]] = {}
         self._reported_at = 0.0
+        self._next_step_seconds = 0.0  # of the work that the budget has put off
 
     def check(self) -> bool:
         """Returns whether every cell can run. If none can, that is an error."""
@@ -75,14 +85,21 @@ class Pipeline:
         )
         untrained = {cell for training in self._trainings for cell in training.cells}
         self._plan([cell for cell in main + others if cell not in untrained])
-        is_finished = False
-        with suppress(OutOfTime):
-            for at, cells in enumerate(filter(None, (main, others))):
-                if at and not self._budget.seconds_left:
+        time_up = None
+        try:
+            self._complete(main or others)
+            if main and others:
+                if not self._budget.seconds_left and self._has_work(others):
                     raise OutOfTime
-                self._complete(cells)
-            is_finished = True
-        return self._conclude(self._report(), is_finished)
+                self._complete(others)
+        except OutOfTime:
+            time_up = self._budget.time_up_text(self._next_step_seconds)
+        self._note_failures(self._workers.judge.finish(self._budget.seconds_left))
+        return self._conclude(self._report(), time_up)
+
+    def _has_work(self, cells: list[PlannedCell]) -> bool:
+        rounds = Rounds(self._plans_in_turn(cells), self._workers, self._budget)
+        return bool(self._trainings) or rounds.has_untried_items()
 
     def _complete(self, cells: list[PlannedCell]) -> None:
         trainings = [t for t in self._trainings if not set(t.cells).isdisjoint(cells)]
@@ -95,6 +112,7 @@ class Pipeline:
             self._trainings.remove(training)
         if not (rounds := self._decode(cells)).is_finished:
             logger.info("%s", rounds.time_left_text())
+            self._next_step_seconds = rounds.seconds_for_next_step()
             raise OutOfTime
 
     def _plan(self, cells: list[PlannedCell]) -> None:
@@ -106,27 +124,52 @@ class Pipeline:
         self._save()
 
     def _train(self, training: Training) -> None:
+        written = last_written(training.recipe.folder)
         try:
             train_routers([training.recipe], self._workers, self._budget)
+            self._budget.has_made_progress = True
             self._plan(training.cells)
+        except OutOfTime:
+            if last_written(training.recipe.folder) > written:
+                self._budget.has_made_progress = True
+            self._next_step_seconds = SECONDS_A_TRAINING_STEP
+            raise
         except BenchError as error:
             logger.error("The routers of %s failed: %s", training.cells[0].cell.model, error)
             for cell in training.cells:
                 cell.note(failure=f"Its routers were not trained. {error}")
 
     def _decode(self, cells: list[PlannedCell], largest: float = math.inf) -> Rounds:
-        plans = [plan for cell in cells if cell.can_run for plan in self._plans.get(cell, [])]
-        rounds = Rounds(plans, self._workers, self._budget)
+        rounds = Rounds(self._plans_in_turn(cells), self._workers, self._budget)
         for _ in rounds.run(largest):
             # Tables are there to read during a long night, but the GPUs wait while they are made.
             is_due = self._budget.seconds_used - self._reported_at > SECONDS_BETWEEN_REPORTS
             if is_due and not rounds.is_finished:
                 self._report()
-        for cell in cells:
-            for plan in self._plans.get(cell, []):
-                if plan.path in rounds.failures:
-                    cell.note(failure=str(rounds.failures[plan.path]))
+        self._note_failures(rounds.failures)
         return rounds
+
+    def _note_failures(self, failures: dict[Path, BenchError]) -> None:
+        for cell, plans in self._plans.items():
+            for plan in plans:
+                if plan.path in failures:
+                    cell.note(failure=str(failures[plan.path]))
+
+    def _plans_in_turn(self, cells: list[PlannedCell]) -> list[RunPlan]:
+        """A run that two tables share is timed in turn with the rows of both."""
+        plans = {cell: self._plans.get(cell, []) for cell in cells if cell.can_run}
+        compared: defaultdict[Path, set[Path]] = defaultdict(set)
+        for table in self._tables:
+            for cell in plans.keys() & table.cells:
+                rivals = [cell, *table.compared_with(cell, self._options.added)]
+                paths = {plan.path for rival in rivals for plan in plans.get(rival, [])}
+                for plan in plans[cell]:
+                    compared[plan.path] |= paths
+        return [
+            replace(plan, in_turn=InTurn(frozenset(compared[plan.path])))
+            for own in plans.values()
+            for plan in own
+        ]
 
     def _save(self) -> None:
         for table in self._tables:
@@ -150,10 +193,10 @@ class Pipeline:
                     tracked.setdefault(plan.path, Tracked(plan.path, table.name, own))
         track(self._folder, tracked.values(), self._options.command.wandb)
 
-    def _conclude(self, report: Report | None, is_finished: bool) -> int:
+    def _conclude(self, report: Report | None, time_up: str | None) -> int:
         failed = 0
         # A cell that the budget cut short is no failure.
-        fine = {"complete", "ungraded"} | (set() if is_finished else {"incomplete", "not run"})
+        fine = {"complete", "ungraded"} | ({"incomplete", "not run"} if time_up else set())
         for table in self._tables:
             rows = report.results[table.name].rows if report else []
             good = {row.cell.key for row in rows if row.status in fine}
@@ -167,8 +210,8 @@ class Pipeline:
             logger.error(
                 "%d cells failed or are incomplete. The same command retries them.", failed
             )
-        if not is_finished:
-            logger.info("The time is up. The same command continues where this one stopped.")
+        if time_up:
+            logger.info("%s", time_up)
         if report and (claims := claims_text(report, self._options)):
             print(claims, flush=True)
         return int(bool(failed))

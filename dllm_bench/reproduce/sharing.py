@@ -7,7 +7,7 @@ from typing import Any
 
 from dllm_bench.errors import StorageError
 from dllm_bench.hashing import digest
-from dllm_bench.runs.plan import RunPlan
+from dllm_bench.runs.run_plan import RunPlan
 from dllm_bench.store.folder import MANIFEST, RunFolder
 
 

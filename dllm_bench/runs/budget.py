@@ -3,6 +3,8 @@
 import math
 from time import monotonic
 
+MARGIN = 1.5  # on the budget that is advised
+
 
 class OutOfTime(Exception):
     """The budget is spent. It is no fault, so it is not a BenchError."""
@@ -11,6 +13,7 @@ class OutOfTime(Exception):
 class Budget:
     def __init__(self, hours: float | None = None) -> None:
         self.seconds = math.inf if hours is None else 3600 * hours
+        self.has_made_progress = False  # whether this command has stored any work
         self._started = monotonic()
 
     @property
@@ -20,6 +23,14 @@ class Budget:
     @property
     def seconds_left(self) -> float:
         return max(0.0, self.seconds - self.seconds_used)
+
+    def time_up_text(self, next_step_seconds: float) -> str:
+        """A command that achieved nothing names the budget with which it would."""
+        if self.has_made_progress:
+            return "The time is up. The same command continues where this one stopped."
+        hours = MARGIN * (self.seconds_used + next_step_seconds) / 3600
+        rounded_up = math.ceil(1000 * hours) / 1000
+        return f"The time is up before any work was done. To continue, give hours={rounded_up:g}."
 
     def check(self) -> None:
         if not self.seconds_left:

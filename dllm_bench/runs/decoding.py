@@ -14,7 +14,7 @@ from dllm_bench.hashing import digest
 from dllm_bench.metrics.traces import trace_counts
 from dllm_bench.models.hardware import devices_name
 from dllm_bench.models.model import Model
-from dllm_bench.runs.plan import router_hashes
+from dllm_bench.runs.run_plan import router_hashes
 from dllm_bench.runs.work import Items
 from dllm_bench.store.jsonl import Line
 from dllm_bench.user_code import code_hash, would_import_edited_code
@@ -24,7 +24,7 @@ class Key(NamedTuple):
     run: int  # its place in the group
     is_traced: bool
     id: str
-    attempt: int = 0  # above 0 when a stalled item is timed again
+    attempt: int = 0  # above 0 for what is timed again after all the other items
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,8 @@ class DecodingSession:
 
     def _advance(self, oldest: Key) -> Items:
         results: Items = {}
-        for prompt, outcome in self._engines[oldest.run, oldest.is_traced].advance():
+        engine = self._engines[oldest.run, oldest.is_traced]
+        for prompt, outcome in engine.advance():
             del self._unfinished[key := oldest._replace(id=prompt.id)]
             if isinstance(outcome, BenchError):
                 results[key] = outcome
@@ -123,6 +124,8 @@ class DecodingSession:
                 results[key] = sample_line(prompt, outcome, self._device)
                 if (runner := self._model.runner) and runner.fallbacks:
                     results[key]["fallbacks"] = [*runner.fallbacks]
+                if engine.fallbacks:
+                    results[key]["halvings"] = [*engine.fallbacks]
         return results
 
     def _engine(self, key: Key, prompt: Prompt) -> Engine:

@@ -1,30 +1,29 @@
 """The main process's side of a group of runs: it finds their missing items, and stores results."""
 
 import logging
-import math
 import secrets
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import asdict
+from pathlib import Path
 from typing import cast
 
 from dllm_bench.engine.results import Prompt
-from dllm_bench.errors import BenchError, DecodeError
+from dllm_bench.errors import BenchError, DecodeError, StorageError, with_traceback
 from dllm_bench.metrics.timing import stalled_keys
 from dllm_bench.models.static.runner import warn_once
 from dllm_bench.progress import Progress
-from dllm_bench.runs.decoding import DecodingWork, Key, PlannedDecoder, TraceRecord, prompt_hash
-from dllm_bench.runs.manifest import manifest_for
-from dllm_bench.runs.plan import RunPlan
+from dllm_bench.runs.decoding import DecodingWork, Key, PlannedDecoder, TraceRecord
+from dllm_bench.runs.manifest import release
+from dllm_bench.runs.open_run import OpenRun
+from dllm_bench.runs.turns import items_to_time_again, stored_baselines
 from dllm_bench.runs.work import Items
-from dllm_bench.store.folder import ERRORS, ITEMS, SAMPLES, TRACES
+from dllm_bench.store.folder import ERRORS, SAMPLES, TRACES
 from dllm_bench.store.jsonl import Line
-from dllm_bench.store.writer import open_run, storage_errors
+from dllm_bench.store.writer import storage_errors
 
 logger = logging.getLogger(__name__)
-TRACE_ONE_IN, MOST_TRACED = 16, 8
 MOST_RETIMINGS = 2
+SETUP = ("release", "device", "static_path")  # times are alike only where these are equal
 
 
 def error_line(id: str, error: BenchError) -> Line:
@@ -34,58 +33,14 @@ def error_line(id: str, error: BenchError) -> Line:
     return line
 
 
-class OpenRun:
-    """A run that this process has locked."""
-
-    def __init__(self, plan: RunPlan, items: int | None = None) -> None:
-        """With `items`, only the first so many are decoded now."""
-        self.plan, self.prompts = plan, plan.prompts[:items]
-        with ExitStack() as stack:
-            self.writer = writer = stack.enter_context(open_run(plan.path))
-            stored = writer.stored_manifest()
-            asked = {item.id: asdict(item) for item in plan.selection.items}
-            writer.rewrite(ITEMS, (writer.folder.read(ITEMS) | asked).values())
-            writer.write_manifest(manifest_for(plan, stored))
-            if (count := plan.spec.settings.trace_items) is None:
-                count = min(math.ceil(len(plan.prompts) / TRACE_ONE_IN), MOST_TRACED)
-            if len(self.prompts) < len(plan.prompts):
-                count = min(count, math.ceil(len(self.prompts) / 4))  # a trace costs two decodes
-            self.undecoded = self._missing(self.prompts, SAMPLES)
-            self.untraced = self._missing(plan.prompts[:count], TRACES)
-            self.close = stack.pop_all().close
-
-    def stalled(self) -> Iterator[Prompt]:
-        """The items to time again."""
-        if not self.plan.identity["timed"]:
-            return
-        prompts = {prompt.id: prompt for prompt in self.prompts}
-        samples = self.writer.folder.read(SAMPLES)
-        for id in stalled_keys(samples):
-            sample = samples[id]
-            has_tries_left = len(sample.get("discarded_seconds", [])) < MOST_RETIMINGS
-            # What an earlier release stored is never decoded again; the report names its stalls.
-            if id in prompts and "timing_id" in sample and has_tries_left:
-                yield prompts[id]
-
-    def keep_faster(self, again: Line) -> None:
-        """A stall can only add time, so the faster of an item's two timings is the truer."""
-        samples = self.writer.folder.read(SAMPLES)
-        before = samples[again["id"]]
-        faster, slower = sorted((again, before), key=lambda sample: sample["seconds"])
-        discarded = [*before.get("discarded_seconds", []), slower["seconds"]]
-        samples[again["id"]] = faster | {"discarded_seconds": discarded}
-        self.writer.rewrite(SAMPLES, samples.values())
-        logger.warning(
-            "Item %s of %s took %.2f s, far out of line with its work. Timed again, it took "
-            "%.2f s, and the faster timing is kept.",
-            *(again["id"], self.plan.spec.label, before["seconds"], again["seconds"]),
-        )
-
-    def _missing(self, prompts: list[Prompt], log: str) -> dict[str, Prompt]:
-        stored = {line["id"]: line.get("prompt_hash") for line in self.writer.folder.lines(log)}
-        return {
-            prompt.id: prompt for prompt in prompts if stored.get(prompt.id) != prompt_hash(prompt)
-        }
+def stalled_items(timings: dict[str, Line]) -> list[str]:
+    """Those with tries left. What another release or device timed is left as it is."""
+    ours = [line for line in timings.values() if line.get("release") == release()]
+    alike = {
+        line["id"]: line for line in ours if all(line.get(k) == ours[-1].get(k) for k in SETUP)
+    }
+    stalled = stalled_keys(alike)
+    return [id for id in stalled if len(alike[id].get("discarded_seconds", [])) < MOST_RETIMINGS]
 
 
 class RunGroup:
@@ -96,11 +51,27 @@ class RunGroup:
         self.runs, self._is_minor = runs, is_minor
         self._bars: dict[bool, Progress] = {}  # by whether they count traces
         self._timing_id = secrets.token_hex(4)  # marks the samples that were timed in turn
-        self._bundles = self._missing_bundles()
-        self._retimings: deque[Items] = deque()
-        self._untimed = sum(len(run.undecoded) for run in runs)  # results still to come
+        self._new_turns: dict[Key, str] = {}  # the timing id of each stored item that gets one
+        self._prompts = {prompt.id: prompt for run in runs for prompt in run.prompts}
+        self._decoded: Counter[int] = Counter()  # by the run's place, as in a key
+        self._failed: Counter[int] = Counter()
+        self._failed_again: set[tuple[int, str]] = set()
+        self._halved_sizes: set[int] = set()
+        self._has_caught_up = False
         self._attempt = 0
-        self._look_for_stalls()
+        self._retimings: deque[Items] = deque()
+
+        again = self._items_to_time_again()
+        self._baselines = self._open_stored_baselines(again)
+        self._members = runs + self._baselines
+        turns = self._turns([run.undecoded | again[run.plan.path] for run in self._members])
+        for key in (key for turn in turns for key in turn):
+            if key.id not in self._members[key.run].undecoded:
+                self._new_turns[key] = self._timing_id
+        self._announce_new_turns()
+        self._bundles = self._missing_bundles(turns)
+        self._untimed = sum(map(len, turns))  # results still to come
+        self._look_again()
 
     def __iter__(self) -> Iterator[Items]:
         return self
@@ -116,76 +87,185 @@ class RunGroup:
                 run.plan.identity["decoder_code"],
                 run.plan.identity["routers"],
             )
-            for run in self.runs
+            for run in self._members
         ]
         return DecodingWork(decoders, self.runs[0].plan.spec.settings)
 
-    def _missing_bundles(self) -> Iterator[Items]:
-        runs = self.runs
-        if undecoded := sum(len(run.undecoded) for run in runs):
-            total = sum(len(run.prompts) for run in runs)
-            self._bars[False] = Progress(self._label(), total, total - undecoded, self._is_minor)
-        longest = max(runs, key=lambda run: len(run.prompts))
-        for turn, prompt in enumerate(longest.prompts):
-            # Each decoder is first as often as any other, so none always meets a cold cache.
-            order = [(turn + at) % len(runs) for at in range(len(runs))]
-            if missing := [at for at in order if prompt.id in runs[at].undecoded]:
-                yield {Key(at, False, prompt.id): prompt for at in missing}
-        if untraced := sum(len(run.untraced) for run in runs):
-            self._bars[True] = Progress("  tracing", untraced, is_minor=True)
-        for at, run in enumerate(runs):
-            for id, prompt in run.untraced.items():
-                yield {Key(at, True, id): prompt}
-
     def store(self, results: Items) -> None:
         by_key = cast(dict[Key, object], results)
-        for at in {key.run for key in by_key}:
-            with storage_errors(self.runs[at].plan.path):
-                self._store(self.runs[at], {key: by_key[key] for key in by_key if key.run == at})
+        for index in {key.run for key in by_key}:
+            run = self._members[index]
+            with storage_errors(run.plan.path):
+                self._store(run, {key: by_key[key] for key in by_key if key.run == index})
         for key in by_key:
             if not key.attempt:
                 self._bars[key.is_traced].advance()
-        if timed := [key for key in by_key if not key.is_traced]:
+        timed = [key for key in by_key if not key.is_traced]
+        if timed:
             self._untimed -= len(timed)
-            if not any(key.attempt and isinstance(by_key[key], BenchError) for key in timed):
-                self._look_for_stalls()
+            self._look_again()
 
-    def end_progress(self) -> None:
+    def close(self) -> None:
+        """The runs that it was given stay open, since they are still to be graded."""
         for bar in self._bars.values():
             bar.close()
+        for baseline in self._baselines:
+            baseline.close()
 
-    def _look_for_stalls(self) -> None:
+    end_progress = close
+
+    def _items_to_time_again(self) -> dict[Path, dict[str, Prompt]]:
+        prompts = {run.plan.path: run.prompts for run in self.runs}
+        return items_to_time_again([run.plan for run in self.runs], prompts)
+
+    def _open_stored_baselines(self, again: dict[Path, dict[str, Prompt]]) -> list[OpenRun]:
+        """They are locked only if something may be timed beside them."""
+        opened = []
+        for plan in stored_baselines([run.plan for run in self.runs]):
+            if again[plan.path] or any(run.undecoded for run in self.runs):
+                try:
+                    opened.append(OpenRun(plan, items=0))
+                except StorageError as error:
+                    logger.warning("The baseline is not timed again in this command. %s", error)
+        return opened
+
+    def _turns(self, items: list[dict[str, Prompt]], attempt: int = 0) -> list[dict[Key, Prompt]]:
+        """A bundle for each item, from the `items` of each run."""
+        turns = []
+        for turn, prompt in enumerate(self._prompts.values()):
+            due = [index for index, own in enumerate(items) if prompt.id in own]
+            if due:
+                # Each decoder is first as often as any other, so none always meets a cold cache.
+                first = turn % len(due)
+                order = due[first:] + due[:first]
+                turns.append({Key(index, False, prompt.id, attempt): prompt for index in order})
+        return turns
+
+    def _announce_new_turns(self) -> None:
+        for index, count in sorted(Counter(key.run for key in self._new_turns).items()):
+            logger.info(
+                "%s is timed again on %d of its stored items, in turn with the runs that it is "
+                "compared with. Its answers are kept.",
+                *(self._members[index].plan.spec.label, count),
+            )
+
+    def _missing_bundles(self, turns: list[dict[Key, Prompt]]) -> Iterator[Items]:
+        if turns:
+            total = sum(len(run.prompts) for run in self.runs) + len(self._new_turns)
+            done = total - sum(map(len, turns))
+            self._bars[False] = Progress(self._label(), total, done, self._is_minor)
+        for turn in turns:
+            yield cast(Items, self._without_vain_timings(turn))
+        untraced = sum(len(run.untraced) for run in self.runs)
+        if untraced:
+            self._bars[True] = Progress("  tracing", untraced, is_minor=True)
+        for index, run in enumerate(self.runs):
+            for id, prompt in run.untraced.items():
+                yield {Key(index, True, id): prompt}
+
+    def _without_vain_timings(self, turn: dict[Key, Prompt]) -> dict[Key, Prompt]:
+        """Nothing is timed again beside a decoder that has failed every item so far."""
+        undecoded = {key: prompt for key, prompt in turn.items() if key not in self._new_turns}
+        is_failing = [self._failed[key.run] and not self._decoded[key.run] for key in undecoded]
+        if not undecoded or not all(is_failing):
+            return turn
+        self._untimed -= len(turn) - len(undecoded)
+        self._bars[False].advance(len(turn) - len(undecoded))
+        return undecoded
+
+    def _look_again(self) -> None:
         """Waits until every item is timed, because the usual speed is known only then."""
-        if not self._untimed:
-            self._attempt += 1
-            for at, run in enumerate(self.runs):
-                for prompt in run.stalled():
-                    self._retimings.append({Key(at, False, prompt.id, self._attempt): prompt})
-            self._untimed = len(self._retimings)
+        if self._untimed or not self.runs[0].plan.identity["timed"]:
+            return
+        self._attempt += 1
+        self._queue_stalled_items()
+        if not self._retimings and not self._has_caught_up:
+            self._has_caught_up = True
+            self._queue_items_timed_apart()
+        self._untimed = sum(map(len, self._retimings))
+
+    def _queue_stalled_items(self) -> None:
+        for index, run in enumerate(self._members):
+            asked = {prompt.id for prompt in run.prompts}
+            in_samples = asked.intersection(stalled_items(run.writer.folder.read(SAMPLES)))
+            in_new_turns = set(stalled_items(run.timed_again))
+            for id, prompt in self._prompts.items():
+                if id in in_samples | in_new_turns and (index, id) not in self._failed_again:
+                    key = Key(index, False, id, self._attempt)
+                    self._retimings.append({key: prompt})
+                    if id in in_new_turns:
+                        self._new_turns[key] = run.timed_again[id]["timing_id"]
+
+    def _queue_items_timed_apart(self) -> None:
+        """Such as an item that was decoded alone, because it had failed before."""
+        again = self._items_to_time_again()
+        items = [
+            {
+                id: p
+                for id, p in again[run.plan.path].items()
+                if (index, id) not in self._failed_again
+            }
+            for index, run in enumerate(self._members)
+        ]
+        timing_id = secrets.token_hex(4)
+        for turn in self._turns(items, self._attempt):
+            if len(turn) > 1:
+                self._retimings.append(cast(Items, turn))
+                self._new_turns |= dict.fromkeys(turn, timing_id)
 
     def _store(self, run: OpenRun, results: dict[Key, object]) -> None:
-        stamp = {"timing_id": self._timing_id} if run.plan.identity["timed"] else {}
-        samples = {key: line | stamp for key, line in results.items() if isinstance(line, dict)}
-        run.writer.append(SAMPLES, *(sample for key, sample in samples.items() if not key.attempt))
-        for stored in samples.values():
-            for fallback in stored.get("fallbacks", []):
-                warn_once(fallback)  # a worker's own log does not reach the terminal
+        new_samples = []
         for key, result in results.items():
-            if key.attempt:
-                if key in samples:  # otherwise the first timing stands, and is reported as stalled
-                    run.keep_faster(samples[key])
-            elif isinstance(result, BenchError):
-                cause = "Its trace failed. " * key.is_traced + str(result)
-                self._bars[key.is_traced].warn_once(key.id, cause)
-                if not key.is_traced:
-                    run.writer.append(ERRORS, error_line(key.id, result))
+            if isinstance(result, BenchError):
+                self._store_error(run, key, result)
             elif isinstance(result, TraceRecord):
                 file = run.writer.write_trace(key.id, result.arrays)
                 run.writer.append(TRACES, result.line | {"file": file})
+            elif key in self._new_turns:
+                run.add_timing(self._stamped(run, key, result))
+            elif key.attempt:
+                run.replace_stalled(self._stamped(run, key, result))
+            else:
+                new_samples.append(self._stamped(run, key, result))
+                self._decoded[key.run] += 1
+        run.writer.append(SAMPLES, *new_samples)
+        for sample in new_samples:
+            self._announce_fallbacks(run, sample)
+
+    def _stamped(self, run: OpenRun, key: Key, sample: object) -> Line:
+        stamp = {"release": release(), "kernels": run.plan.loader.placement.kernels}
+        if run.plan.identity["timed"]:
+            stamp["timing_id"] = self._new_turns.get(key, self._timing_id)
+        return cast(Line, sample) | stamp
+
+    def _store_error(self, run: OpenRun, key: Key, error: BenchError) -> None:
+        if key.is_traced:
+            self._bars[True].warn_once(key.id, f"Its trace failed. {with_traceback(error)}")
+        elif key.attempt or key in self._new_turns:
+            self._failed_again.add((key.run, key.id))  # its answer and its earlier timing stand
+            label = run.plan.spec.label
+            logger.warning("Item %s of %s could not be timed again. %s", key.id, label, error)
+        else:
+            self._failed[key.run] += 1
+            self._bars[False].warn_once(key.id, with_traceback(error))
+            run.writer.append(ERRORS, error_line(key.id, error))
+
+    def _announce_fallbacks(self, run: OpenRun, sample: Line) -> None:
+        """A worker's own log does not reach the terminal."""
+        for fallback in sample.get("fallbacks", []):
+            warn_once(fallback)
+        size = sample["batch_size"]
+        asked = run.plan.spec.settings.batch_size
+        if size < asked and size not in self._halved_sizes:
+            self._halved_sizes.add(size)
+            logger.warning(
+                "For lack of memory, items of %s are stored with batch size %d, and not %d.",
+                *(run.plan.spec.label, size, asked),
+            )
 
     def _label(self) -> str:
         spec = self.runs[0].plan.spec
-        if len(self.runs) == 1:
+        if len(self._members) == 1:
             options = (f"{k}={v}" for k, v in spec.changed.items() if k.startswith("decoder."))
             return " ".join([spec.label, *options]).replace(" decoder.", " ")
-        return f"{spec.names['model']} {spec.names['task']}, {len(self.runs)} decoders in turn"
+        return f"{spec.names['model']} {spec.names['task']}, {len(self._members)} decoders in turn"

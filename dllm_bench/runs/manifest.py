@@ -4,16 +4,15 @@ import platform
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from dllm_bench.hashing import digest
-from dllm_bench.runs.plan import RunPlan
+from dllm_bench.runs.run_plan import RunPlan, task_code_hash
+from dllm_bench.shipped_code import PACKAGE
 from dllm_bench.store.folder import FORMAT_VERSION
 
-PACKAGE = Path(__file__).parent.parent
 LIBRARIES = {"dllm-bench", "torch", "transformers", "tokenizers", "numpy", "datasets"}
 LIBRARIES |= {"math-verify", "lm_eval"}
 
@@ -33,6 +32,20 @@ def versions() -> dict[str, str]:
     return found
 
 
+def release() -> str:
+    """Timings are pooled only within one release."""
+    return f"dllm-bench {versions().get('dllm-bench')}, torch {torch.__version__}"
+
+
+def config_for(plan: RunPlan, stored: dict[str, Any] | None) -> dict[str, Any]:
+    """The latest command's, but with the batch size and kernels that the first one asked for."""
+    config = plan.spec.to_config()
+    if stored:
+        config["batch_size"] = stored["config"]["batch_size"]
+        config["model"]["kernels"] = stored["config"]["model"]["kernels"]
+    return config
+
+
 def manifest_for(plan: RunPlan, stored: dict[str, Any] | None) -> dict[str, Any]:
     """A resumed run keeps its first environment, and lists any others that it was resumed in."""
     environment = {
@@ -49,6 +62,7 @@ def manifest_for(plan: RunPlan, stored: dict[str, Any] | None) -> dict[str, Any]
         "names": plan.spec.names,
         "model_revision": plan.loader.checkpoint.commit or plan.model_revision,
         "data_hash": plan.selection.data_hash,
+        "data_revision": plan.selection.revision,
         "identity": plan.identity,
         **environment,
         "resumed_with": [],
@@ -58,6 +72,8 @@ def manifest_for(plan: RunPlan, stored: dict[str, Any] | None) -> dict[str, Any]
         "model_content": plan.loader.checkpoint.revision,
         "changed": plan.spec.changed,
         "display": plan.spec.display,
-        "config": plan.spec.to_config(),
+        "task_code": task_code_hash(plan.spec.task),
+        "sources": list(plan.sources),
+        "config": config_for(plan, stored),
         "resumed_with": known[1:] + ([] if environment in known else [environment]),
     }

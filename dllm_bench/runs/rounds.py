@@ -6,9 +6,9 @@ stops, the runs that are compared with each other hold the same items.
 
 import logging
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, count
 from pathlib import Path
@@ -18,9 +18,10 @@ from tqdm import tqdm
 from dllm_bench.errors import BenchError
 from dllm_bench.runs.budget import Budget
 from dllm_bench.runs.execute import distinct_plans, execute_all, panel_of
-from dllm_bench.runs.plan import RunPlan
+from dllm_bench.runs.run_plan import RunPlan
+from dllm_bench.runs.turns import items_to_time_again
 from dllm_bench.runs.workers import Workers
-from dllm_bench.store.folder import SAMPLES, RunFolder
+from dllm_bench.store.folder import ERRORS, SAMPLES, TIMINGS, RunFolder
 
 logger = logging.getLogger(__name__)
 FIRST_ROUND = 4  # items; it is done whatever the budget, so that no cell is empty
@@ -37,20 +38,40 @@ def round_sizes() -> Iterator[int]:
 class RunProgress:
     plan: RunPlan
     pace: int  # a round's items for each item of this run
-    seconds: dict[str, float] = field(default_factory=dict)  # of each stored item
+    done: set[str] = field(default_factory=set)  # the stored items that need no new turn
+    failed: set[str] = field(default_factory=set)
+    seconds: dict[tuple[str, str | None], float] = field(default_factory=dict)  # of each decode
+    outdated: set[tuple[str, str | None]] = field(default_factory=set)  # not used for forecasts
 
-    def read(self) -> None:
-        self.seconds = {s["id"]: s["seconds"] for s in RunFolder(self.plan.path).lines(SAMPLES)}
+    def read(self, to_time_again: Collection[str]) -> None:
+        folder = RunFolder(self.plan.path)
+        lines = chain(folder.lines(SAMPLES), folder.lines(TIMINGS))
+        self.seconds = {(line["id"], line.get("timing_id")): line["seconds"] for line in lines}
+        self.done = {id for id, _ in self.seconds if id not in to_time_again}
+        self.failed = folder.read(ERRORS).keys() - {id for id, _ in self.seconds}
 
     def items_in(self, size: float) -> int:
         return math.ceil(min(len(self.plan.prompts), size / self.pace))
 
     def missing(self, size: float) -> int:
-        return sum(p.id not in self.seconds for p in self.plan.prompts[: self.items_in(size)])
+        return sum(p.id not in self.done for p in self.plan.prompts[: self.items_in(size)])
+
+    def has_untried_items(self, size: float) -> bool:
+        tried = self.done | self.failed
+        return any(prompt.id not in tried for prompt in self.plan.prompts[: self.items_in(size)])
 
     def seconds_needed(self, size: float) -> float:
         """On one worker, at this run's own measured speed."""
-        return self.missing(size) * sum(self.seconds.values()) / max(1, len(self.seconds))
+        recent = [seconds for key, seconds in self.seconds.items() if key not in self.outdated]
+        measured = recent or list(self.seconds.values())
+        return self.missing(size) * sum(measured) / max(1, len(measured))
+
+
+def read_progress(runs: list[RunProgress]) -> None:
+    plans = [run.plan for run in runs]
+    again = items_to_time_again(plans, {plan.path: plan.prompts for plan in plans})
+    for run in runs:
+        run.read(again[run.plan.path])
 
 
 class Rounds:
@@ -68,8 +89,7 @@ class Rounds:
                 RunProgress(plan, pace if is_timed else 1)
                 for plan, is_timed in zip(own, timed, strict=True)
             ]
-        for run in self._runs():
-            run.read()
+        read_progress(self._runs())
         # Wall time for each second of decoding: workers lower it, loading and grading raise it.
         self._wall_share = 1 / workers.shape(plans[0].loader).size if plans else 1.0
 
@@ -87,6 +107,10 @@ class Rounds:
             if self.is_finished or scheduled > largest:
                 return
             while (size := self._largest_that_fits(scheduled)) < scheduled:
+                if not self.has_untried_items(size) and self._may_measure_again():
+                    size = min(self._next_step(), scheduled)
+                    for run in self._runs():
+                        run.outdated = set(run.seconds)
                 if size <= reached:
                     return
                 self._run_round(reached := size)
@@ -100,8 +124,25 @@ class Rounds:
         needed = tqdm.format_interval(self.seconds_needed())
         return f"At the measured speed, all the remaining items would take about {needed}."
 
+    def seconds_for_next_step(self) -> float:
+        return self.seconds_needed(self._next_step())
+
+    def has_untried_items(self, size: float = math.inf) -> bool:
+        return any(run.has_untried_items(size) for run in self._runs())
+
     def _runs(self) -> list[RunProgress]:
         return [run for runs in self._unfinished.values() for run in runs]
+
+    def _may_measure_again(self) -> bool:
+        """Stored timings may be those of a busy machine, so they alone never stop a command."""
+        return not self._budget.has_made_progress and self._budget.seconds_left > 0
+
+    def _next_step(self) -> int:
+        """The smallest round that decodes something, and gives each run an item to measure."""
+        runs = self._runs()
+        pace = max(run.pace for run in runs)
+        sizes = range(pace, pace * max(len(run.plan.prompts) for run in runs), pace)
+        return pace * (1 + bisect_left(sizes, True, key=self.has_untried_items))
 
     def _largest_that_fits(self, scheduled: int) -> int:
         sizes = range(FIRST_ROUND + 1, scheduled + 1)
@@ -133,9 +174,9 @@ class Rounds:
         began, decoded = self._budget.seconds_used, self._decoding_seconds(runs)
         items = {run.plan.path: run.items_in(size) for run in runs}
         self.failures |= execute_all([run.plan for run in runs], self._workers, items, may_start)
-        for run in runs:
-            run.read()
+        read_progress(runs)
         if (decoded := self._decoding_seconds(runs) - decoded) > 0:
+            self._budget.has_made_progress = True
             self._wall_share = (self._budget.seconds_used - began) / decoded
         for key in started:
             self._unfinished[key] = [r for r in panels[key] if r.plan.path not in self.failures]

@@ -46,12 +46,16 @@ class StoredModels:
     def __init__(self, folder: Path) -> None:
         self._models: dict[StoredModel, None] = {}
         self._labels: dict[tuple[str, bool, Checkpoint], ModelLabel] = {}
+        self.runs: list[RunFolder] = []  # those that can be read
         self.has_damaged_runs = False
         for file in sorted(folder.glob(f"*/{MANIFEST}")):
+            run = RunFolder(file.parent)
             try:
-                self._models[StoredModel.of(RunFolder(file.parent).manifest)] = None
+                self._models[StoredModel.of(run.manifest)] = None
             except (StorageError, KeyError, TypeError):
                 self.has_damaged_runs = True
+            else:
+                self.runs.append(run)
 
     def label(self, name: str, is_path: bool, checkpoint: Checkpoint) -> ModelLabel:
         """A model that is named by its path or hub id alone also takes the stored name."""

@@ -1,5 +1,6 @@
 """Chooses, for each model, between the calling process and Ray."""
 
+import os
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -9,10 +10,21 @@ from dllm_bench.config.spec import CommandSettings
 from dllm_bench.errors import ConfigError
 from dllm_bench.models.loading import ModelLoader
 from dllm_bench.models.spec import ModelSpec
+from dllm_bench.runs.judging import BackgroundJudge
 from dllm_bench.runs.pool import LocalPool
 from dllm_bench.runs.ray_cluster import connected
 from dllm_bench.runs.ray_pool import PoolShape, RayPool
 from dllm_bench.runs.work import Pool
+
+# Below this, threads gain little, and on a busy machine they mostly wait for each other.
+MOST_PARAMETERS_ON_ONE_THREAD = 20_000_000
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def takes_one_thread(loader: ModelLoader) -> bool:
+    is_chosen = any(os.environ.get(name) for name in THREAD_VARIABLES)
+    is_small = loader.parameters <= MOST_PARAMETERS_ON_ONE_THREAD
+    return is_small and loader.devices[0].type == "cpu" and not is_chosen
 
 
 def pool_shape_for(
@@ -40,6 +52,9 @@ class Workers:
     def __init__(self, settings: CommandSettings | None = None) -> None:
         self._settings = settings or CommandSettings()
         self._stack = ExitStack()
+        self.judge = BackgroundJudge()
+        self._threads = torch.get_num_threads()
+        self._stack.callback(torch.set_num_threads, self._threads)
         self._ray: Any = None
         self._local = LocalPool()
         self._remote: RayPool | None = None
@@ -52,6 +67,7 @@ class Workers:
         with self._stack:
             self._local.host.free(is_last=True)
             self._shut_down_remote()
+            self.judge.close()
 
     def gpus(self) -> int:
         return self._resource("GPU") if self.is_joined else torch.cuda.device_count()
@@ -73,16 +89,24 @@ class Workers:
         if self.is_joined:
             return self._joined_shape(loader.spec)
         needed = sum(device.type == "cuda" for device in loader.devices)
-        device = loader.spec.device
-        return pool_shape_for(self._settings, device, needed, self.gpus(), torch.get_num_threads())
+        threads = self._threads_for(loader)
+        return pool_shape_for(self._settings, loader.spec.device, needed, self.gpus(), threads)
+
+    def use_threads_for(self, loader: ModelLoader) -> None:
+        """A CPU's name holds its thread count, so this comes before the device is named."""
+        torch.set_num_threads(self._threads_for(loader))
 
     def pool_for(self, loader: ModelLoader) -> Pool:
+        self.use_threads_for(loader)
         shape = self.shape(loader)
         if not self.is_joined and shape.size == 1:
             self._shut_down_remote()
             return self._local
         self._local.host.free()
         return self._pool(shape)
+
+    def _threads_for(self, loader: ModelLoader) -> int:
+        return 1 if takes_one_thread(loader) else self._threads
 
     def _joined_shape(self, spec: ModelSpec) -> PoolShape:
         on_gpus = spec.device != "cpu" and (spec.device != "auto" or self.gpus() > 0)

@@ -68,9 +68,12 @@ class RunWriter:
         """Returns the file's path within the run."""
         name, content = f"traces/{digest(id)[:16]}.npz", io.BytesIO()
         np.savez_compressed(content, **arrays)
-        (self.path / name).parent.mkdir(exist_ok=True)
-        replace_file(self.path / name, content.getvalue())
+        self.write_file(name, content.getvalue())
         return name
+
+    def write_file(self, name: str, content: bytes) -> None:
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        replace_file(self.path / name, content)
 
 
 @contextmanager

@@ -103,7 +103,8 @@ def test_a_run_that_two_tables_hold_is_decoded_once(bench, decoded, no_figures, 
     for papers in commands:
         common = ["-cd", tmp_path, "limit=2", "trace_items=0", "model.device=cpu"]
         assert reproduce(bench, *common, papers).status == 0
-    assert len(decoded) == 3 * 2 * 2  # three decoders, for accuracy and for speed
+    timed_again = 2 * (len(commands) - 1)  # the baseline, beside the later table's decoder
+    assert len(decoded) == 3 * 2 * 2 + timed_again  # three decoders, for accuracy and for speed
     second = table(bench.root, "b-table1")
     assert second.loc[1, ["latency_ratio", "accuracy_change"]].notna().all()
-    assert second["side_by_side"][1] == (len(commands) == 1)
+    assert second["side_by_side"][1]

@@ -1,0 +1,80 @@
+"""A run that this process has locked: what it lacks, and how its timings are stored."""
+
+import logging
+import math
+from contextlib import ExitStack
+from dataclasses import asdict
+
+from dllm_bench.engine.results import Prompt
+from dllm_bench.runs.decoding import prompt_hash
+from dllm_bench.runs.manifest import manifest_for
+from dllm_bench.runs.run_plan import RunPlan
+from dllm_bench.store.folder import ITEMS, SAMPLES, TIMINGS, TRACES
+from dllm_bench.store.jsonl import Line
+from dllm_bench.store.writer import open_run
+
+logger = logging.getLogger(__name__)
+TRACE_ONE_IN, MOST_TRACED = 16, 8
+
+
+class OpenRun:
+    def __init__(self, plan: RunPlan, items: int | None = None) -> None:
+        """With `items`, only the first so many are decoded now. With 0, it is only timed again."""
+        self.plan = plan
+        self.prompts = plan.prompts[:items]
+        self.timed_again: dict[str, Line] = {}  # each item's last line in timings.jsonl, if new
+        with ExitStack() as stack:
+            self.writer = stack.enter_context(open_run(plan.path))
+            if self.prompts:
+                self._record_plan()
+            self.undecoded = self._missing(self.prompts, SAMPLES)
+            self.untraced = self._missing(plan.prompts[: self._trace_count()], TRACES)
+            self.close = stack.pop_all().close
+
+    def add_timing(self, sample: Line) -> None:
+        """The item keeps its answer and its earlier timings, and so its earlier pairings."""
+        line = {key: value for key, value in sample.items() if key not in ("text", "token_ids")}
+        before = self.timed_again.get(line["id"])
+        if before and before["timing_id"] == line["timing_id"]:
+            line = self._faster(before, line)
+        self.timed_again[line["id"]] = line
+        self.writer.append(TIMINGS, line)
+
+    def replace_stalled(self, again: Line) -> None:
+        samples = self.writer.folder.read(SAMPLES)
+        samples[again["id"]] = self._faster(samples[again["id"]], again)
+        self.writer.rewrite(SAMPLES, samples.values())
+
+    def _faster(self, before: Line, again: Line) -> Line:
+        """A stall can only add time, so the faster of an item's two timings is the truer."""
+        faster, slower = sorted((again, before), key=lambda sample: sample["seconds"])
+        logger.warning(
+            "Item %s of %s took %.2f s, far out of line with its work. Timed again, it took "
+            "%.2f s, and the faster timing is kept.",
+            *(again["id"], self.plan.spec.label, before["seconds"], again["seconds"]),
+        )
+        discarded = [*before.get("discarded_seconds", []), slower["seconds"]]
+        return faster | {"discarded_seconds": discarded}
+
+    def _record_plan(self) -> None:
+        writer = self.writer
+        stored = writer.stored_manifest()
+        asked = {item.id: asdict(item) for item in self.plan.selection.items}
+        writer.rewrite(ITEMS, (writer.folder.read(ITEMS) | asked).values())
+        for name, content in self.plan.sources.items():
+            writer.write_file(name, content)
+        writer.write_manifest(manifest_for(self.plan, stored))
+
+    def _trace_count(self) -> int:
+        count = self.plan.spec.settings.trace_items
+        if count is None:
+            count = min(math.ceil(len(self.plan.prompts) / TRACE_ONE_IN), MOST_TRACED)
+        if len(self.prompts) < len(self.plan.prompts):
+            return min(count, math.ceil(len(self.prompts) / 4))  # a trace costs two decodes
+        return count
+
+    def _missing(self, prompts: list[Prompt], log: str) -> dict[str, Prompt]:
+        stored = {line["id"]: line.get("prompt_hash") for line in self.writer.folder.lines(log)}
+        return {
+            prompt.id: prompt for prompt in prompts if stored.get(prompt.id) != prompt_hash(prompt)
+        }

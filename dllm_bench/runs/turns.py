@@ -1,0 +1,146 @@
+"""Which timed runs must take turns on their items, and what is timed again so that they do.
+
+A machine's speed drifts, so two times are compared only if they were taken one after the other.
+"""
+
+import logging
+from collections import defaultdict
+from dataclasses import replace
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from dllm_bench.config.pairs import decoder_class
+from dllm_bench.config.spec import side_by_side
+from dllm_bench.engine.results import Prompt
+from dllm_bench.errors import BenchError
+from dllm_bench.metrics.baselines import Baselines
+from dllm_bench.metrics.timing import OPENED_TOGETHER_SECONDS
+from dllm_bench.runs.decoding import prompt_hash
+from dllm_bench.runs.manifest import manifest_for
+from dllm_bench.runs.plan import Planner
+from dllm_bench.runs.run_plan import InTurn, RunPlan
+from dllm_bench.store.folder import ERRORS, RunFolder
+
+logger = logging.getLogger(__name__)
+
+
+def all_in_turn(plans: list[RunPlan], first_item: int = 0) -> list[RunPlan]:
+    """For runs of which any two are compared."""
+    in_turn = InTurn(frozenset(plan.path for plan in plans), first_item)
+    return [replace(plan, in_turn=in_turn) for plan in plans]
+
+
+class PlannedFolder(RunFolder):
+    """A run's folder with the manifest that it is about to get."""
+
+    def __init__(self, plan: RunPlan, stored: RunFolder | None) -> None:
+        super().__init__(plan.path)
+        self._manifest = manifest_for(plan, stored and stored.manifest)
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        return self._manifest
+
+
+def in_turn_with_baselines(plans: list[RunPlan], planner: Planner) -> list[RunPlan]:
+    """Each timed run takes turns with the baseline that its row will be compared with."""
+    timed = [plan for plan in plans if plan.identity["timed"]]
+    folders = {plan.path.parent for plan in timed}
+    stored = {run.path: run for folder in folders for run in planner.stored(folder).runs}
+    planned = {plan.path: PlannedFolder(plan, stored.get(plan.path)) for plan in timed}
+    baselines = Baselines([*(stored | planned).values()])
+
+    def with_baseline(plan: RunPlan) -> RunPlan:
+        baseline = baselines.of(planned[plan.path]) if plan.path in planned else None
+        if not baseline or baseline.path == plan.path:
+            return plan
+        plan = replace(plan, in_turn=InTurn(frozenset({plan.path, baseline.path})))
+        if baseline.path in planned or not baseline.manifest["identity"]["timed"]:
+            return plan
+        return replace(plan, stored_baseline=plan_stored_baseline(baseline, plan, planner))
+
+    return [with_baseline(plan) for plan in plans]
+
+
+def plan_stored_baseline(baseline: RunFolder, beside: RunPlan, planner: Planner) -> RunPlan | None:
+    """Its class comes from the user's config, since a stored run never chooses code to import."""
+    names = baseline.manifest["names"]
+    options = dict(baseline.manifest["config"]["decoder"])
+    del options["_target_"]
+    try:
+        decoder = decoder_class(names["decoder"]).checked(options, "decoder.")
+        plan = planner.plan(replace(beside.spec, names=names, decoder=decoder))
+    except BenchError as error:
+        cause = str(error)
+    else:
+        if plan.path == baseline.path:
+            return plan
+        cause = "Its code or its folder's name has changed."
+    logger.warning(
+        "The stored baseline %s cannot be timed again. %s For a speed-up, add %s to decoder=.",
+        *(baseline.path.name, cause, names["decoder"]),
+    )
+    return None
+
+
+def stored_baselines(plans: list[RunPlan]) -> list[RunPlan]:
+    baselines = (plan.stored_baseline for plan in plans)
+    return list({baseline.path: baseline for baseline in baselines if baseline}.values())
+
+
+class StoredTurns:
+    """The turns in which one run's items were timed."""
+
+    def __init__(self, plan: RunPlan, to_decode: list[Prompt]) -> None:
+        self.folder = RunFolder(plan.path)
+        self._turns = self.folder.turns()
+        # An item that has failed will probably fail again, so nothing is timed beside it yet.
+        failed = self.folder.read(ERRORS)
+        self._to_decode = {prompt.id for prompt in to_decode if prompt.id not in failed}
+
+    def timing_ids(self, prompt: Prompt) -> set[str | None]:
+        turns = self._turns.get(prompt.id, {})
+        return {id for id, line in turns.items() if line["prompt_hash"] == prompt_hash(prompt)}
+
+    def will_have(self, prompt: Prompt) -> bool:
+        return prompt.id in self._to_decode or bool(self.timing_ids(prompt))
+
+
+def took_turns(runs: list[StoredTurns], prompt: Prompt) -> bool:
+    shared = set.intersection(*(run.timing_ids(prompt) for run in runs))
+    if shared == {None}:  # the first release stored no ids
+        created = [datetime.fromisoformat(run.folder.manifest["created"]) for run in runs]
+        return (max(created) - min(created)).total_seconds() <= OPENED_TOGETHER_SECONDS
+    return bool(shared)
+
+
+def items_to_time_again(
+    plans: list[RunPlan], prompts: dict[Path, list[Prompt]]
+) -> defaultdict[Path, dict[str, Prompt]]:
+    """The stored items that need a new turn, if each run is to have its `prompts` decoded."""
+    again: defaultdict[Path, dict[str, Prompt]] = defaultdict(dict)
+    for places in side_by_side([plan.spec for plan in plans]):
+        group = [plans[index] for index in places]
+        compared: dict[InTurn, list[Prompt]] = {}
+        for plan in group:
+            if plan.in_turn and plan.identity["timed"]:
+                known = compared.get(plan.in_turn, [])
+                compared[plan.in_turn] = max(known, prompts[plan.path], key=len)
+        if not compared:
+            continue
+        stored = {
+            plan.path: StoredTurns(plan, prompts.get(plan.path, []))
+            for plan in stored_baselines(group) + group
+        }
+        for in_turn, items in compared.items():
+            runs = [run for path, run in stored.items() if path in in_turn.runs]
+            for prompt in items[in_turn.first_item :]:
+                present = [run for run in runs if run.will_have(prompt)]
+                if len(present) < 2 or took_turns(present, prompt):
+                    continue
+                for run in present:
+                    if run.timing_ids(prompt):
+                        again[run.folder.path][prompt.id] = prompt
+    return again
