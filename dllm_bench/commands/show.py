@@ -14,6 +14,7 @@ from dllm_bench.errors import BenchError, ConfigError, StorageError
 from dllm_bench.graders.story import StoryGrader
 from dllm_bench.metrics.changes import ItemChanges
 from dllm_bench.report.files import write_file
+from dllm_bench.report.privacy import may_publish, may_publish_task
 from dllm_bench.report.replay import Replay, prompt_data, read_trace
 from dllm_bench.report.replay_text import replay_text
 from dllm_bench.report.summary import IN_OTHER_COLUMNS, option_text
@@ -31,6 +32,7 @@ class Shown:
     prompt: str
     replays: list[Replay]
     output_dir: str
+    may_publish: bool
 
 
 def label_of(names: dict[str, str], changed: dict[str, object], source: str, device: str) -> str:
@@ -73,8 +75,11 @@ def replay_stored(run: RunFolder, id: str) -> Replay:
 
 
 def show_stored(folders: list[str], overrides: list[str], own: dict[str, str]) -> Shown:
-    for key in sorted({*map(key_of, overrides), *own} - {"item", "html", "output_dir"}):
-        raise ConfigError(f"A stored run is shown as it was run, so {key}= cannot be given.")
+    refused = {*map(key_of, overrides), *own} - {"item", "html", "output_dir"}
+    if refused:
+        raise ConfigError(
+            f"A stored run is shown as it was run, so {min(refused)}= cannot be given."
+        )
     check_count(len(folders))
     runs = [one_run(Path(folder)) for folder in folders]
     shared = [set(ItemChanges.between(runs[0], run).ids) for run in runs]
@@ -87,7 +92,9 @@ def show_stored(folders: list[str], overrides: list[str], own: dict[str, str]) -
     check_item(id, ids)
     title = f"{runs[0].manifest['names']['task']}, item {id}"
     output_dir = (root_values() | single_values(overrides))["output_dir"]
-    return Shown(title, items[id]["prompt"], [replay_stored(run, id) for run in runs], output_dir)
+    replays = [replay_stored(run, id) for run in runs]
+    is_public = all(may_publish(run.manifest) for run in runs)
+    return Shown(title, items[id]["prompt"], replays, output_dir, is_public)
 
 
 def show_decoded(overrides: list[str], own: dict[str, str]) -> Shown:
@@ -125,7 +132,8 @@ def show_decoded(overrides: list[str], own: dict[str, str]) -> Shown:
         label = label_of(spec.names, changed, spec.model.source, device)
         replays.append(Replay.of(label, arrays, correct))
     title = f"{first.names['task']}, item {item.id}" if item else "One prompt"
-    return Shown(title, prompt, replays, first.settings.output_dir)
+    is_public = item is None or may_publish_task(first.names["task"], first.task.model_dump())
+    return Shown(title, prompt, replays, first.settings.output_dir, is_public)
 
 
 def show(overrides: list[str]) -> int:
@@ -136,14 +144,21 @@ def show(overrides: list[str]) -> int:
     # Our own values are taken as typed, since a prompt may hold any sign.
     pairs = (text.partition("=") for text in overrides if text not in folders)
     own = {key: value for key, _, value in pairs if key in OWN_KEYS}
-    for key in (key for key, value in own.items() if not value.strip()):
-        raise ConfigError(f"{key}= is empty.")
+    empty = [key for key, value in own.items() if not value.strip()]
+    if empty:
+        raise ConfigError(f"{empty[0]}= is empty.")
     if "html" in own and Path(own["html"]).expanduser().is_dir():
         raise ConfigError(f"html={own['html']} is a folder. Name a file, such as show.html.")
     others = [text for text in overrides if text not in folders and key_of(text) not in own]
     shown = show_stored(folders, others, own) if folders else show_decoded(others, own)
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     print(replay_text(shown.prompt, shown.replays, colour), flush=True)
+    if not shown.may_publish and "html" not in own:
+        logger.info(
+            "No page was written beside the report, because this task's text may not be "
+            "published. For a page of your own, add html=FILE."
+        )
+        return 0
     file = Path(own.get("html") or Path(shown.output_dir, "show.html")).expanduser()
     data = prompt_data(shown.title, shown.prompt, shown.replays)
     write_file(file, render_template("show.html", replays=[data]))

@@ -1,87 +1,129 @@
-"""The items behind the report's cells, cut down so that the page stays small."""
+"""The items behind the report's numbers, as many as fit into a page of a reasonable size."""
 
+import json
+import re
+from collections import Counter
+from collections.abc import Hashable
 from functools import lru_cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from dllm_bench.errors import StorageError
-from dllm_bench.metrics.estimates import CORRECT, JUDGED
-from dllm_bench.report.markup import CellItems
-from dllm_bench.store.folder import ITEMS, SAMPLES, VERDICTS, RunFolder
+from dllm_bench.metrics.estimates import JUDGED
+from dllm_bench.report.markup import CellItems, counted
+from dllm_bench.report.privacy import WITHHELD
+from dllm_bench.report.stored_answers import Answer, read_answers
 
-PAGE_CHARACTERS = 4_000_000  # for all the cells together
-LONGEST_PROMPT, LONGEST_ANSWER = 600, 3000
-FEWEST_SHOWN = 3
-ITEM_OVERHEAD = 50  # characters, beside the texts
-ORDER = ("lost", "gained", "wrong", "right")
-
-
-class Answer(NamedTuple):
-    prompt: str
-    text: str
-    passes: int
-    score: float | None
+PAGE_BYTES = 4_000_000  # for all the cells together
+FEWEST_SHOWN = 2  # of each cell, however long they are
+REFERENCE_BYTES = 6  # of an item's number in a cell's list
+ORDER = ("lost", "gained", "wrong", "right")  # of the items in a cell; any other outcome follows
+AFTER_BLANK_LINE = re.compile(r"(?<=\n\n)")
 
 
-def read_answers(runs: tuple[Path, ...], score: str) -> dict[tuple[int, str], Answer]:
-    """By seed and item. A long prompt keeps its end, where the question follows the examples."""
-    answers = {}
-    for run in map(RunFolder, runs):
-        try:
-            seed = run.manifest["config"]["seed"]
-        except StorageError:
-            continue  # a baseline that has not begun, or that the report has left out
-        items, verdicts = run.read(ITEMS), run.read(VERDICTS)
-        for sample in run.lines(SAMPLES):
-            id, text = sample["id"], sample["text"]
-            prompt, verdict = items.get(id, {}).get("prompt", ""), verdicts.get(id, {})
-            answers[seed, id] = Answer(
-                "… " * (len(prompt) > LONGEST_PROMPT) + prompt[-LONGEST_PROMPT:],
-                text[:LONGEST_ANSWER] + " …" * (len(text) > LONGEST_ANSWER),
-                sample["passes"],
-                verdict.get(CORRECT) if score == CORRECT else verdict.get("scores", {}).get(score),
-            )
-    return answers
+class Pool:
+    """Holds each value once. The page refers to a value by its number."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Hashable, int] = {}
+        self.size = 0  # in bytes of JSON
+
+    def add(self, value: Hashable) -> int:
+        if value not in self.numbers:
+            self.numbers[value] = len(self.numbers)
+            self.size += len(json.dumps(value))
+        return self.numbers[value]
+
+
+def is_right(answer: Answer | None, score: str) -> bool | None:
+    """None if it was not graded, or if its score is a degree."""
+    if answer is None or score in JUDGED or answer.score not in (0, 100):
+        return None
+    return answer.score == 100
 
 
 def outcome(answer: Answer, baseline: Answer | None, score: str) -> str:
-    if answer.score is None:
-        return "ungraded"
-    if score in JUDGED:
-        return f"{score} {answer.score:g}"
-    if baseline and baseline.score is not None and bool(baseline.score) != bool(answer.score):
-        return "gained" if answer.score else "lost"
-    return "right" if answer.score else "wrong"
+    ours, theirs = is_right(answer, score), is_right(baseline, score)
+    if ours is None:
+        return "not graded" if answer.score is None else f"{score} {answer.score:.3g}"
+    if theirs is not None and ours != theirs:
+        return "gained" if ours else "lost"
+    return "right" if ours else "wrong"
+
+
+def cost(answer: Answer) -> str:
+    if answer.passes is None:
+        return "no answer"
+    share = "" if answer.is_timed else " as its share of a batch"
+    return f"{counted(answer.passes, 'pass')}, {answer.seconds:.3g} s{share}"
+
+
+def add_answer(pool: Pool, answer: Answer, score: str) -> int:
+    """items.js reads the same fields in the same order."""
+    extracted = answer.extracted
+    if extracted is None and is_right(answer, score) is False and answer.text:
+        extracted = "The grader found no answer in the text."
+    heading = f"{outcome(answer, None, score)}, {cost(answer)}"
+    fields = (heading, answer.text, extracted, answer.detail, answer.error)
+    return pool.add(tuple(map(pool.add, fields)))
+
+
+def add_item(pool: Pool, answer: Answer, baseline: Answer | None, cell: CellItems) -> int:
+    """A prompt is stored by paragraph, so the solved examples that prompts share are there once."""
+    name = f"{answer.id}, seed {answer.seed}" if len(cell.runs) > 1 else answer.id
+    paragraphs = tuple(map(pool.add, AFTER_BLANK_LINE.split(answer.prompt)))
+    answers = tuple(add_answer(pool, own, cell.score) for own in (answer, baseline) if own)
+    fields = (name, outcome(answer, baseline, cell.score), paragraphs, answer.expected, answers)
+    return pool.add(tuple(map(pool.add, fields)))
+
+
+def summary(ours: dict[str, Answer], theirs: dict[str, Answer], score: str) -> str:
+    """Of all the answers behind the number, whether or not the page has room for them."""
+    verdicts = Counter(is_right(answer, score) for answer in ours.values())
+    text = f"This number is from {counted(len(ours), 'answer')}"
+    if verdicts[None] == len(ours):
+        return f"{text}."
+    text += f": {verdicts[True]} right and {verdicts[False]} wrong."
+    paired = [key for key in ours if is_right(theirs.get(key), score) is not None]
+    if not paired:
+        return text
+    changes = Counter(outcome(ours[key], theirs[key], score) for key in paired)
+    scope = "" if len(paired) == len(ours) else f", which has {len(paired)} of them"
+    counts = f"{changes['gained']} gained and {changes['lost']} lost"
+    return f"{text} Against the baseline{scope}: {counts}."
+
+
+def embedded_cell(
+    cell: CellItems, ours: dict[str, Answer], theirs: dict[str, Answer], pool: Pool, room: int
+) -> dict[str, Any]:
+    """The items that changed come first. An item is there whole, or not at all."""
+
+    def rank(key: str) -> int:
+        word = outcome(ours[key], theirs.get(key), cell.score)
+        return ORDER.index(word) if word in ORDER else len(ORDER)
+
+    limit, items = pool.size + room, list[int]()
+    for key in sorted(ours, key=rank):
+        if pool.size >= limit and len(items) >= FEWEST_SHOWN:
+            break
+        items.append(add_item(pool, ours[key], theirs.get(key), cell))
+        pool.size += REFERENCE_BYTES
+    notes = [summary(ours, theirs, cell.score)]
+    if len(items) < len(ours):
+        notes.append(f"This page holds {len(items)}; load_results(DIR, items=True) gives all.")
+    if any(answer.is_withheld for answer in ours.values()):
+        notes.append(WITHHELD)
+    runs = [run.name for run in cell.runs]
+    return {"title": cell.title, "summary": " ".join(notes), "runs": runs, "items": items}
 
 
 def embedded_items(cells: list[CellItems]) -> dict[str, Any]:
-    """Each text is stored once. In each cell the items that changed come first."""
-    texts: dict[str, int] = {}
-    read, embedded = lru_cache(maxsize=4)(read_answers), []
-    for cell in cells:
-        ours = read(cell.runs, cell.score)
+    """Each cell may fill an equal share of the room that the cells before it have left."""
+    read, pool = lru_cache(maxsize=4)(read_answers), Pool()
+    embedded: dict[CellItems, dict[str, Any]] = {}
+    # In this order a run is seldom read twice.
+    for cell in sorted(cells, key=lambda cell: (cell.baseline_runs, cell.runs)):
+        stored = read(cell.runs, cell.score).items()
+        ours = {key: answer for key, answer in stored if cell.keys is None or key in cell.keys}
         theirs = read(cell.baseline_runs, cell.score) if cell.baseline_runs != cell.runs else {}
-        outcomes = {key: outcome(ours[key], theirs.get(key), cell.score) for key in ours}
-        ranks = {key: ORDER.index(o) if o in ORDER else len(ORDER) for key, o in outcomes.items()}
-        room, items = PAGE_CHARACTERS // len(cells), list[Any]()
-        for key in sorted(ours, key=ranks.__getitem__):
-            answer, baseline = ours[key], theirs.get(key)
-            shown = [answer.prompt, answer.text, *([baseline.text] if baseline else [])]
-            room -= ITEM_OVERHEAD + sum(len(text) for text in shown if text not in texts)
-            if room < 0 and len(items) >= FEWEST_SHOWN:
-                break
-            name = key[1] + f", seed {key[0]}" * (len(cell.runs) > 1)
-            places = [texts.setdefault(text, len(texts)) for text in shown]
-            items.append([name, outcomes[key], answer.passes, *places])
-        counts = {word: [*outcomes.values()].count(word) for word in ORDER}
-        runs = [run.name for run in cell.runs]
-        embedded.append(
-            {
-                "title": cell.title,
-                "runs": runs,
-                "total": len(ours),
-                "counts": counts,
-                "items": items,
-            }
-        )
-    return {"texts": list(texts), "cells": embedded}
+        room = (PAGE_BYTES - pool.size) // (len(cells) - len(embedded))
+        embedded[cell] = embedded_cell(cell, ours, theirs, pool, room)
+    return {"pool": list(pool.numbers), "cells": [embedded[cell] for cell in cells]}

@@ -1,7 +1,7 @@
 """One traced prompt under several decoders: for the trace figures and the replay."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from dllm_bench.engine.results import Trace
 from dllm_bench.errors import StorageError
+from dllm_bench.report.privacy import WITHHELD, may_publish
 from dllm_bench.report.replay import Replay, read_trace
 from dllm_bench.report.results import Result, Results
 from dllm_bench.store.folder import ITEMS, TRACES, VERDICTS, RunFolder
@@ -28,7 +29,7 @@ class TracedDecode:
     passes: int  # including the passes that only filled in padding
     text: str
     correct: bool | None
-    replay: Replay
+    replay: Replay | None  # None if the task's text may not be published
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,15 @@ class TracedExample:
     task: str
     prompt: str
     decodes: list[TracedDecode]
+
+    @property
+    def replays(self) -> list[Replay]:
+        return [decode.replay for decode in self.decodes if decode.replay]
+
+    def without_text(self) -> "TracedExample":
+        """What is left is numbers, from which the figures are drawn."""
+        decodes = [replace(decode, text=WITHHELD, replay=None) for decode in self.decodes]
+        return replace(self, prompt=WITHHELD, decodes=decodes)
 
 
 def read_traced(row: Result, file: Path, correct: bool | None) -> TracedDecode | None:
@@ -76,7 +86,10 @@ def first_traced_example(rows: list[Result], folder: Path) -> TracedExample | No
         for row, run, own in zip(rows, runs, traces, strict=True)
     )
     decodes = [decode for decode in read if decode]
-    return TracedExample(*rows[0].cell.key[:2], item["prompt"], decodes) if decodes else None
+    if not decodes:
+        return None
+    example = TracedExample(rows[0].cell.model, rows[0].cell.task, item["prompt"], decodes)
+    return example if all(may_publish(run.manifest) for run in runs) else example.without_text()
 
 
 def traced_examples(results: Results) -> list[TracedExample]:

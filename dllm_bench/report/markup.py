@@ -16,10 +16,12 @@ LATEX_SIGNS = {
     **{sign: f"${sign}$" for sign in "<>|"},
     **{sign: rf"\texttt{{\char{ord(sign)}}}" for sign in '\\~^"'},
     "‡": r"\ddag{}",
+    "§": r"\S{}",
     **{"`": r"\texttt{\char18}", "†": r"\dag{}", "−": "$-$", "×": r"$\times$", "α": r"$\alpha$"},
 }
 # An underscore inside a word is never emphasis.
 MARKDOWN_SIGNS = re.compile(r"[\\`*|~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|^[-+#=](?= )")
+KEPT_CONTROLS = "\n\u200c\u200d"  # the two joiners are part of Persian words and of emoji
 ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 
 MOST_COLUMNS_IN_ONE_COLUMN = 4  # a wider table spans both columns of a page
@@ -87,7 +89,13 @@ def visible(text: str) -> str:
     """Spells out the characters that a terminal would obey or hide. Line feeds are kept."""
 
     def is_plain(char: str) -> bool:
-        return char == "\n" or unicodedata.category(char) not in ("Cc", "Cf", "Cs", "Zl", "Zp")
+        return char in KEPT_CONTROLS or unicodedata.category(char) not in (
+            "Cc",
+            "Cf",
+            "Cs",
+            "Zl",
+            "Zp",
+        )
 
     return "".join(char if is_plain(char) else ascii(char)[1:-1] for char in text)
 
@@ -144,13 +152,32 @@ def latex_line(line: str) -> str:
     return (rf"\textbf{{{number}}}" if is_best(line) else number) + space + rest
 
 
+def latex_caption(text: str, label: str) -> str:
+    caption = rf"\caption{{{latex_text(text)}}}"
+    label = re.sub(r"[^A-Za-z0-9:_.-]", "-", label)
+    return rf"{caption}\label{{{label}}}" if label else caption
+
+
+def latex_figure(file: str, caption: str, label: str, is_wide: bool) -> str:
+    """A float that needs the package graphicx."""
+    kind = "figure*" if is_wide else "figure"
+    lines = [
+        r"% Needs \usepackage{graphicx}",
+        rf"\begin{{{kind}}}[tp]\centering",
+        rf"\includegraphics[width=\linewidth,height=0.8\textheight,keepaspectratio]{{{file}}}",
+        latex_caption(caption, label),
+        rf"\end{{{kind}}}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
 def to_latex(table: Table, label: str = "") -> str:
     """A float that needs the packages booktabs and graphicx."""
     is_wide = table.has_prose or len(table.columns) > MOST_COLUMNS_IN_ONE_COLUMN
-    label = re.sub(r"[^A-Za-z0-9:_.-]", "-", label)
     kind = "table*" if is_wide else "table"
     caption = f"{table.title}. {table.protocol}"
-    caption += " The best value is in bold." * any(map(is_best, table.lines))
+    if any(map(is_best, table.lines)):
+        caption += " The best value is in bold."
     sides = ["l" if column.is_text else "r" for column in table.columns]
     layout = "".join(sides[:-1]) + (r"p{0.7\linewidth}" if table.has_prose else sides[-1])
 
@@ -168,7 +195,7 @@ def to_latex(table: Table, label: str = "") -> str:
     spans = [rf"\multicolumn{{{span}}}{{c}}{{{latex_text(name)}}}" for name, span in table.groups]
     lines = [
         rf"\begin{{{kind}}}[tp]\centering\small",
-        rf"\caption{{{latex_text(caption)}}}" + rf"\label{{{label}}}" * bool(label),
+        latex_caption(caption, label),
         rf"\smallskip\sbox0{{\begin{{tabular}}{{{layout}}}\toprule",
         *([" & ".join(spans) + r" \\"] if spans else []),
         line([[column.heading] for column in table.columns]),

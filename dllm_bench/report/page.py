@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from dllm_bench.report.cell_items import embedded_items
+from dllm_bench.report.claim_verdicts import ClaimVerdict
+from dllm_bench.report.claims_overview import claims_overview
 from dllm_bench.report.examples import TracedExample
 from dllm_bench.report.figures import SavedFigure
 from dllm_bench.report.frontier.writing import FrontierSection
 from dllm_bench.report.grid import Grid
-from dllm_bench.report.markup import Marked, Table, is_best
+from dllm_bench.report.markup import CellItems, Marked, Table, is_best
 from dllm_bench.report.replay import prompt_data
 from dllm_bench.report.templating import render_template
 
@@ -21,30 +24,37 @@ class Section:
     examples: list[TracedExample]
 
 
+def items_behind(line: str) -> list[CellItems]:
+    return [line.items] if isinstance(line, Marked) and line.items else []
+
+
+def replays_of(section: Section) -> list[dict[str, Any]]:
+    return [
+        prompt_data(f"{section.grid.title}: {own.model}, {own.task}", own.prompt, own.replays)
+        for own in section.examples
+        if own.replays
+    ]
+
+
 def render_page(
-    sections: list[Section], claims: Table | None = None, frontiers: Sequence[FrontierSection] = ()
+    sections: list[Section],
+    claims: Sequence[ClaimVerdict] = (),
+    frontiers: Sequence[FrontierSection] = (),
 ) -> str:
+    overview = claims_overview(claims if isinstance(claims, list) else [])
     tables = [table for own in frontiers for table in (own.decoders, own.settings) if table]
     tables += [table for section in sections for table in section.tables]
-    marked = (line for table in tables for line in table.lines if isinstance(line, Marked))
-    cells = list(dict.fromkeys(line.items for line in marked if line.items))
-    numbers: dict[object, int] = {cell: at for at, cell in enumerate(cells)}
-    replays = [
-        prompt_data(
-            f"{section.grid.title}: {example.model}, {example.task}",
-            example.prompt,
-            [decode.replay for decode in example.decodes],
-        )
-        for section in sections
-        for example in section.examples
-    ]
+    in_tables = [cell for table in tables for line in table.lines for cell in items_behind(line)]
+    cells = list(dict.fromkeys(overview.cells + in_tables))
+    numbers = {cell: str(number) for number, cell in enumerate(cells)}
     return render_template(
         "report.html",
-        sections=sections,
-        replays=replays,
-        claims=claims,
+        claims=overview if overview.papers else None,
         frontiers=frontiers,
+        sections=sections,
+        replays=[replay for section in sections for replay in replays_of(section)],
         cell_items=embedded_items(cells),
-        items_number=lambda line: numbers.get(getattr(line, "items", None)),
+        cell_numbers=lambda linked: " ".join(numbers[cell] for cell in linked),
+        items_behind=items_behind,
         is_best=is_best,
     )

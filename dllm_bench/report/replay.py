@@ -1,6 +1,7 @@
 """One item's decoding, pass by pass, from the arrays of its trace."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +14,15 @@ from numpy.typing import NDArray
 
 from dllm_bench.engine.results import UNSEEN
 from dllm_bench.errors import StorageError, first_line
+from dllm_bench.report.markup import counted
 
 OPEN = -1  # in a canvas
 NEEDED = "top_token entropy commit_pass token_ids answer_tokens text piece_ids pieces"
-END, NO_TEXT = "∎", "\ufffd"
+END, HOLE, PART = "∎", "░", "◌"  # the end token, an open position, and a part of a character
+NO_TEXT = "\ufffd"
+# A token's piece keeps the bytes that are only part of a character as `surrogateescape` does.
+ENDS_INSIDE_CHARACTER = re.compile("[\udc80-\udcff]\\Z")
+STARTS_INSIDE_CHARACTER = re.compile("[\udc80-\udcbf]")
 Tokens = NDArray[np.int32]
 Flags = NDArray[np.bool_]
 
@@ -28,6 +34,24 @@ def read_trace(file: Path) -> dict[str, np.ndarray] | None:
             return dict(arrays) if arrays.keys() >= set(NEEDED.split()) else None
     except (OSError, ValueError, EOFError, BadZipFile, ZlibError) as error:
         raise StorageError(f"The trace {file} cannot be read ({first_line(error)}).") from None
+
+
+def character_groups(pieces: list[str]) -> list[slice]:
+    """Divides the pieces so that those which share a character are together."""
+    starts = [
+        index
+        for index, piece in enumerate(pieces)
+        if index == 0
+        or not STARTS_INSIDE_CHARACTER.match(piece)
+        or not ENDS_INSIDE_CHARACTER.search(pieces[index - 1])
+    ]
+    return [slice(*ends) for ends in zip(starts, [*starts[1:], len(pieces)], strict=True)]
+
+
+def joined(pieces: Iterable[str]) -> str:
+    """The text of pieces that follow each other. A character that lacks a byte is PART."""
+    encoded = "".join(pieces).encode(errors="surrogateescape")
+    return encoded.decode(errors="replace").replace(NO_TEXT, PART)
 
 
 def before_each_pass(rows: Tokens) -> Tokens:
@@ -70,6 +94,8 @@ class Replay:
 
     def piece(self, token: int) -> str:
         """Special tokens, which mostly end the answer, have no text of their own."""
+        if token == OPEN:
+            return HOLE
         return self.pieces.get(int(token), NO_TEXT) or END
 
     @cached_property
@@ -90,9 +116,15 @@ class Replay:
 
     @property
     def summary(self) -> str:
-        needed, verdict = len(self.canvas), {True: ", right", False: ", wrong", None: ""}
-        padding = f" ({self.passes} with the padding)" * (self.passes > needed)
-        return f"Done in {needed} pass{'es' * (needed > 1)}{padding}{verdict[self.correct]}"
+        needed = len(self.canvas)
+        padding = f" ({self.passes} with the padding)" if self.passes > needed else ""
+        verdict = {True: ", right", False: ", wrong", None: ""}[self.correct]
+        return f"Done in {counted(needed, 'pass')}{padding}{verdict}"
+
+    @property
+    def spells_answer(self) -> bool:
+        """Whether the last canvas reads as the answer. An older trace lacks its tokens' bytes."""
+        return joined(map(self.piece, self.canvas[-1, : self.answer_tokens])) == self.text
 
     def to_json(self) -> dict[str, Any]:
         def changes(rows: Tokens) -> list[list[list[int]]]:
@@ -107,6 +139,7 @@ class Replay:
             "label": self.label,
             "summary": self.summary,
             "note": self.note,
+            "answer": None if self.spells_answer else self.text,
             "length": self.canvas.shape[1],
             "canvas": changes(self.canvas),
             "top": changes(self.top_token),

@@ -1,15 +1,28 @@
 """A replay for the terminal: for each pass, what changed and the canvas around it."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 
 from dllm_bench.report.markup import visible
-from dllm_bench.report.replay import END, OPEN, Replay
+from dllm_bench.report.replay import (
+    END,
+    HOLE,
+    NO_TEXT,
+    OPEN,
+    PART,
+    Replay,
+    character_groups,
+    joined,
+)
 from dllm_bench.report.terminal import paragraph
 
-KEY = f"[text] changed in this pass, ░ is open, ↵ is a line break, and {END} is the end."
+KEY = (
+    f"[text] changed in this pass, {HOLE} is open, {PART} is part of a character, ↵ is a line "
+    f"break, and {END} is the end."
+)
 CONTEXT = 24  # the positions shown on each side of a pass's changes
 MOST_LISTED = 6
 HIGHLIGHT = "\x1b[1;7m{}\x1b[0m"
@@ -24,26 +37,37 @@ def canvas_line(replay: Replay, at_pass: int, colour: bool) -> str:
     changed = canvas != replay.canvas_before[at_pass]
     places = np.flatnonzero(changed)
     start, stop = max(0, places[0] - CONTEXT), places[-1] + CONTEXT + 1
-    # The runs of positions that all changed, or all stayed.
-    edges = [start, *(start + 1 + np.flatnonzero(np.diff(changed[start:stop]))), stop]
-    parts = []
-    for first, last in pairwise(edges):
-        text = "".join("░" if t == OPEN else one_line(replay.piece(t)) for t in canvas[first:last])
-        marked = HIGHLIGHT.format(f"[{text}]") if colour else f"[{text}]"
-        parts.append(marked if changed[first] else text)
-    return "…" * int(start > 0) + "".join(parts) + "…" * int(stop < len(canvas))
+    pieces = [replay.piece(token) for token in canvas]
+    groups = [own for own in character_groups(pieces) if start < own.stop and own.start < stop]
+    shown = [(bool(changed[group].any()), joined(pieces[group])) for group in groups]
+    parts = ["…"] if groups[0].start > 0 else []
+    for has_changed, run in groupby(shown, itemgetter(0)):
+        text = one_line("".join(text for _, text in run))
+        if has_changed:
+            text = HIGHLIGHT.format(f"[{text}]") if colour else f"[{text}]"
+        parts.append(text)
+    if groups[-1].stop < len(canvas):
+        parts.append("…")
+    return "".join(parts)
+
+
+def quoted_token(replay: Replay, token: int) -> str:
+    """Bytes that are only part of a character are spelt out, so that two such tokens differ."""
+    encoded = replay.piece(token).replace(NO_TEXT, PART).encode(errors="surrogateescape")
+    return f"'{one_line(encoded.decode(errors='backslashreplace'))}'"
 
 
 def event_line(replay: Replay, event: str, at_pass: int) -> str:
     rows = replay.top_token if event == "flipped" else replay.canvas
     places = np.flatnonzero(replay.events[event][at_pass])
-    changes = [
-        " → ".join(f"'{one_line(replay.piece(t))}'" for t in (old, new) if t != OPEN) + f" at {at}"
-        for at in places[:MOST_LISTED]
-        for old, new in [rows[at_pass - 1 : at_pass + 1, at]]
-    ]
-    more = f", and {len(places) - MOST_LISTED} more" * (len(places) > MOST_LISTED)
-    return f"{event}: {', '.join(changes)}{more}"
+    changes = []
+    for position in places[:MOST_LISTED]:
+        old_and_new = rows[at_pass - 1 : at_pass + 1, position]
+        tokens = [quoted_token(replay, token) for token in old_and_new if token != OPEN]
+        changes.append(f"{' → '.join(tokens)} at {position}")
+    if len(places) > MOST_LISTED:
+        changes.append(f"and {len(places) - MOST_LISTED} more")
+    return f"{event}: {', '.join(changes)}"
 
 
 def pass_lines(replay: Replay, at_pass: int, colour: bool) -> Iterator[str]:

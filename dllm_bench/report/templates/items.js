@@ -1,37 +1,75 @@
 // Model text reaches the page through textContent only.
-const { texts, cells } = JSON.parse(document.getElementById("items-data").textContent);
+const { pool, cells } = JSON.parse(document.getElementById("items-data").textContent);
 const dialog = document.getElementById("items");
+const lookUp = (numbers) => numbers.map((number) => pool[number]);
 
-function itemView([name, outcome, passes, prompt, answer, baseline]) {
-  const view = element("details", "", outcome.split(" ")[0]);
-  view.append(element("summary", `${name}: ${outcome}, ${passes} passes`), element("pre", texts[prompt], "prompt"));
-  const answers = element("div", "", "panels");
-  for (const [heading, at] of [["Answer", answer], ["The baseline's answer", baseline]]) {
-    if (at === undefined) continue;
-    answers.appendChild(element("article")).append(element("h3", heading), element("pre", texts[at]));
-  }
-  view.append(answers);
+// A list of labelled texts. One that is empty is left out.
+function facts(pairs) {
+  const list = element("dl");
+  for (const [label, text] of pairs) if (text) list.append(element("dt", label), element("dd", text));
+  return list;
+}
+
+// A long prompt is folded to its end, where the question follows the solved examples.
+function promptView(text) {
+  const view = element("div");
+  const box = view.appendChild(element("pre", text, "prompt"));
+  requestAnimationFrame(() => {
+    if (box.scrollHeight <= box.clientHeight) return;
+    box.scrollTop = box.scrollHeight;
+    const button = element("button", `Show the whole prompt (${[...text].length} characters)`);
+    button.addEventListener("click", () => {
+      box.classList.add("whole");
+      button.remove();
+    });
+    view.prepend(button);
+  });
   return view;
 }
 
-function openItems({ title, runs, total, counts, items }) {
-  const changes = counts.lost + counts.gained ? ` Against the baseline, ${counts.gained} were gained and ${counts.lost} lost.` : "";
-  const rest = items.length < total ? ` This page holds ${items.length} of them; load_results(DIR, items=True) gives all.` : "";
-  const views = items.map(itemView);
-  if (views.length) views[0].open = true;
-  document.getElementById("items-body").replaceChildren(
-    element("h2", title),
-    element("p", `${total} answers.${changes}${rest}`),
-    element("small", `Stored in ${runs.join(", ")}`),
-    ...views,
-  );
-  dialog.showModal();
-  dialog.scrollTop = 0;
+function answerView(fields, index) {
+  const [heading, text, extracted, detail, error] = lookUp(fields);
+  const view = element("article");
+  view.append(element("h3", `${index ? "The baseline" : "This run"}: ${heading}`));
+  if (error) view.append(element("pre", error, "error"));
+  if (text !== null) view.append(text.trim() ? element("pre", text) : element("p", "The answer is empty.", "error"));
+  view.append(facts([["Extracted", extracted], ["Grader's detail", detail]]));
+  return view;
 }
 
+function itemView(fields, index) {
+  const [name, outcome, paragraphs, expected, answers] = lookUp(fields);
+  const view = element("details", "", ["lost", "gained", "wrong", "right"].includes(outcome) ? outcome : "");
+  view.appendChild(element("summary")).append(element("bdi", name), `: ${outcome}`);
+  function fill() {
+    if (view.children.length > 1) return;
+    const prompt = lookUp(paragraphs).join("");
+    const panels = element("div", "", "panels");
+    panels.append(...lookUp(answers).map(answerView));
+    view.append(prompt && promptView(prompt), facts([["Expected", expected]]), panels);
+  }
+  // A cell can have thousands of items, so each is filled in when it is opened.
+  view.addEventListener("toggle", fill);
+  view.firstChild.addEventListener("click", fill);
+  view.open = index === 0;
+  if (view.open) fill();
+  return view;
+}
+
+function cellView({ title, summary, runs, items }) {
+  const view = element("section");
+  view.append(element("h2", title), element("p", summary), element("small", `Stored in ${runs.join(", ")}`));
+  lookUp(items).forEach((fields, index) => view.append(itemView(fields, index)));
+  return view;
+}
+
+// A mean over tasks links to a cell for each task.
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a[data-items]");
   if (!link) return;
   event.preventDefault();
-  openItems(cells[link.dataset.items]);
+  const views = link.dataset.items.split(" ").map((number) => cellView(cells[number]));
+  document.getElementById("items-body").replaceChildren(...views);
+  dialog.showModal();
+  dialog.scrollTop = 0;
 });

@@ -30,6 +30,36 @@ function state({ canvas, top }, pass, at) {
   return flipped ? { kinds: [...kinds, "flipped"], token, old: topWas } : { kinds, token };
 }
 
+// A piece keeps each byte that is only part of a character as a lone surrogate, from U+DC80 up.
+const ENDS_INSIDE_CHARACTER = /[\u{dc80}-\u{dcff}]$/u;
+const STARTS_INSIDE_CHARACTER = /^[\u{dc80}-\u{dcbf}]/u;
+// A character of several tokens is drawn as the first of these kinds that one of its tokens has.
+const PRECEDENCE = ["remasked", "replaced", "guess", "new", ""];
+
+function joined(pieces) {
+  const bytesOf = (char) => (ENDS_INSIDE_CHARACTER.test(char) ? [char.charCodeAt(0) - 0xdc00] : [...new TextEncoder().encode(char)]);
+  const bytes = Uint8Array.from([...pieces.join("")].flatMap(bytesOf));
+  return new TextDecoder().decode(bytes).replaceAll("\ufffd", "◌");
+}
+
+// Each position's text. Of the positions that share a character, one gets it and the others none.
+function texts(states, pieceOf) {
+  const pieces = states.map(({ token }) => (token === NONE ? "░" : pieceOf[token]));
+  const groups = [];
+  pieces.forEach((piece, at) => {
+    const continues = at > 0 && STARTS_INSIDE_CHARACTER.test(piece) && ENDS_INSIDE_CHARACTER.test(pieces[at - 1]);
+    if (continues) groups.at(-1).push(at);
+    else groups.push([at]);
+  });
+  const rank = (at) => PRECEDENCE.indexOf(states[at].kinds[0]);
+  const shown = pieces.map(() => "");
+  for (const group of groups) {
+    const holder = group.reduce((best, at) => (rank(at) < rank(best) ? at : best));
+    shown[holder] = joined(group.map((at) => pieces[at]));
+  }
+  return shown;
+}
+
 function timeline(rows, length) {
   const picture = Object.assign(element("canvas"), { width: length, height: Number(slider.max) });
   const context = picture.getContext("2d");
@@ -56,15 +86,21 @@ function panel(decode) {
   const [map, cursor] = [element("div", "", "timeline"), element("div", "", "cursor")];
   map.append(timeline(rows, decode.length), cursor);
   article.append(element("h3", decode.label), element("small", decode.note), map, status, text);
+  // The answer is given apart where the canvas does not spell it.
+  const answer = element("div", "", "answer");
+  if (decode.answer !== null) answer.append(element("small", "The final answer"), element("pre", decode.answer));
+  article.append(answer);
 
   function update(wanted) {
     const pass = Math.min(wanted, decode.canvas.length);
     const states = Array.from({ length: decode.length }, (_, at) => state(rows, pass, at));
     if (wanted > pass) states.forEach((own) => (own.kinds = own.token === NONE ? ["unseen"] : [""]));
+    const shown = texts(states, decode.pieces);
+    answer.hidden = pass < decode.canvas.length;
     text.replaceChildren(
-      ...states.map(({ kinds, token, old }, at) => {
-        const span = element("span", token === NONE ? "░" : decode.pieces[token], kinds.join(" "));
-        span.title = `Position ${at}` + (old === undefined ? "" : `, before: ${decode.pieces[old]}`);
+      ...states.map(({ kinds, old }, at) => {
+        const span = element("span", shown[at], kinds.join(" "));
+        span.title = `Position ${at}` + (old === undefined ? "" : `, before: ${joined([decode.pieces[old]])}`);
         return span;
       }),
     );
