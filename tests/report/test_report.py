@@ -93,7 +93,7 @@ def test_any_text_survives_a_markdown_cell(text):
 
 @given(st.text())
 def test_no_text_reaches_latex_as_a_command(text):
-    ours = r"\\[&%$#_{}]|\$([<>|-]|\\times|\\alpha)\$|\\texttt\{\\char\d+\}|\\dag\{\}"
+    ours = r"\\[&%$#_{}]|\$([<>|-]|\\times|\\alpha)\$|\\texttt\{\\char\d+\}|\\(d?dag|S)\{\}"
     left = re.sub(ours, "", latex_text(text))
     assert left.isascii()
     assert not set(left) & set("\\{}$&#%^_~<>|\n")
