@@ -7,16 +7,20 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from threading import Event
+from typing import Any
 
 from dllm_bench.config.spec import side_by_side
-from dllm_bench.errors import BenchError
+from dllm_bench.errors import BenchError, StorageError
 from dllm_bench.hashing import digest
 from dllm_bench.runs.grade import grade_answers
-from dllm_bench.runs.group import OpenRun, RunGroup
-from dllm_bench.runs.plan import RunPlan
-from dllm_bench.runs.verdict_log import Grading, VerdictLog
+from dllm_bench.runs.group import RunGroup
+from dllm_bench.runs.judging import judge_service
+from dllm_bench.runs.open_run import OpenRun
+from dllm_bench.runs.run_plan import RunPlan
+from dllm_bench.runs.verdict_log import Grading, VerdictLog, write_grading_options
 from dllm_bench.runs.work import Assignment
 from dllm_bench.runs.workers import Workers
+from dllm_bench.store.folder import VERDICTS, RunFolder
 from dllm_bench.store.writer import storage_errors
 
 logger = logging.getLogger(__name__)
@@ -35,6 +39,13 @@ def distinct_plans(plans: list[RunPlan]) -> list[RunPlan]:
     return list(by_path.values())
 
 
+def manifest_if_graded(path: Path) -> dict[str, Any] | None:
+    try:
+        return RunFolder(path).manifest if (path / VERDICTS).exists() else None
+    except StorageError:  # opening the run repairs it, or reports it
+        return None
+
+
 class Runner:
     def __init__(
         self,
@@ -49,8 +60,11 @@ class Runner:
         self._grader, self._is_stopping = ThreadPoolExecutor(1), Event()
         self._gradings: list[Future[None]] = []
         self._decoded: set[Path] = set()
+        self._timed_groups: set[RunGroup] = set()  # those that are being decoded
 
     def run(self, plans: list[RunPlan]) -> None:
+        for plan in plans:
+            self._workers.judge.prepare(plan.spec.task)
         try:
             for loader in dict.fromkeys(plan.loader for plan in plans):
                 self._run_on_one_model([plan for plan in plans if plan.loader is loader])
@@ -75,37 +89,51 @@ class Runner:
                 continue
             if runs := [run for at in places if (run := self._open(plans[at]))]:
                 group = RunGroup(runs, is_minor=bool(self._items))
-                self._cleanup.callback(group.end_progress)
+                self._cleanup.callback(group.close)
+                if runs[0].plan.identity["timed"]:
+                    self._timed_groups.add(group)
+                self._workers.judge.note_timing(bool(self._timed_groups))
                 finish = partial(self._finish, group, is_remote)
                 yield Assignment(group.work(), group, group.store, finish)
 
     def _open(self, plan: RunPlan) -> OpenRun | None:
+        earlier = manifest_if_graded(plan.path)
         try:
             run = OpenRun(plan, self._items.get(plan.path))
+            self._cleanup.callback(run.close)
+            if earlier:  # run.json describes the verdicts in force, until new ones take their place
+                with storage_errors(plan.path):
+                    config = earlier["config"]["task"]
+                    write_grading_options(run.writer, plan.spec.task, config, earlier["changed"])
         except BenchError as error:
             self._fail(plan, error)
             return None
-        self._cleanup.callback(run.close)
         return run
 
     def _finish(self, group: RunGroup, is_remote: bool, error: BenchError | None) -> None:
-        group.end_progress()
+        group.close()
+        self._timed_groups.discard(group)
         for run in group.runs:
             self._decoded.add(run.plan.path)
             if error:
                 self._fail(run.plan, error)
                 run.close()
-            elif is_remote:
+            elif is_remote and not judge_service(run.plan.spec.task):
                 self._gradings.append(self._grader.submit(self._grade, run))
             else:
                 # In this process a thread would hold the interpreter up, on a decoder's clock.
                 self._grade(run)
+        self._workers.judge.collect()
 
     def _grade(self, run: OpenRun) -> None:
+        spec = run.plan.spec
         try:
             with storage_errors(run.plan.path):
-                log = VerdictLog(run.writer, Grading(run.plan.spec.task, run.plan.spec.changed))
-                grade_answers(log, log.missing(), self._is_stopping)
+                log = VerdictLog(run.writer, Grading(spec.task, spec.changed))
+                if judge_service(spec.task):
+                    self._workers.judge.submit(log, log.missing())
+                else:
+                    grade_answers(log, log.missing(), self._is_stopping)
         except BenchError as error:
             self._fail(run.plan, error)
         finally:
@@ -122,10 +150,15 @@ def execute_all(
     items: dict[Path, int] | None = None,
     may_start: Callable[[str], bool] = lambda panel: True,
 ) -> dict[Path, BenchError]:
-    """Returns the failures, by folder. In a round, `items` says how far each run is to get."""
+    """Returns the failures, by folder.
+
+    In a round, `items` says how far each run is to get, and a judge's service is not waited for.
+    The caller then ends its last round with `workers.judge.finish`.
+    """
     with ExitStack() as cleanup:
-        runner = Runner(
-            workers or cleanup.enter_context(Workers()), cleanup, items or {}, may_start
-        )
+        workers = workers or cleanup.enter_context(Workers())
+        runner = Runner(workers, cleanup, items or {}, may_start)
         runner.run(distinct_plans(plans))
+        if items is None:
+            return workers.judge.finish() | runner.failures
         return runner.failures
