@@ -1,6 +1,7 @@
 """Stored tables with chosen numbers, in the released format, so that a test needs no decoding."""
 
 import json
+from functools import reduce
 from pathlib import Path
 
 from commandline import read_jsonl, write_jsonl
@@ -51,7 +52,32 @@ def edit_log(root, run, log, edit):
     write_jsonl(file, edit(read_jsonl(file) if file.exists() else []))
 
 
-def fail_items(root, run, count):
+def fail_items(root, run, count, **error):
     """The run's first items end in an error while they are decoded."""
     edit_log(root, run, "samples", lambda lines: lines[count:])
-    edit_log(root, run, "errors", lambda _: [{"id": f"item {at}"} for at in range(count)])
+    edit_log(root, run, "errors", lambda _: [{"id": f"item {at}"} | error for at in range(count)])
+
+
+def write_sweep_run(root, name, decoder, right=(1,) * 10, options=None, manifest=None, **sample):
+    """A run of a sweep, in root/runs/sweep/NAME. `options` are those that the user changed.
+
+    `manifest` holds further values by their dotted path, such as `config.seed`.
+    """
+    folder = root / "runs/sweep" / name
+    write_run(folder, "sudoku", right, **sample)
+    content = json.loads((folder / "run.json").read_text())
+    usual = {"temperature": 0.0, "block_length": 32}
+    if decoder == "vanilla":
+        usual["tokens_per_step"] = 1
+    values = {
+        "names.decoder": decoder,
+        "identity.decoder": decoder,
+        "identity.decoder_options": usual | (options or {}),
+        "config.decoder": usual | (options or {}),
+        "changed": {f"decoder.{key}": value for key, value in (options or {}).items()},
+    }
+    for path, value in (values | (manifest or {})).items():
+        *parents, key = path.split(".")
+        reduce(dict.get, parents, content)[key] = value
+    (folder / "run.json").write_text(json.dumps(content))
+    return folder

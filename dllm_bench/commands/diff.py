@@ -15,11 +15,11 @@ def diff(first: Path, second: Path, answers: int, item: str | None) -> int:
         raise ConfigError("--answers cannot be negative.")
     runs = one_run(first), one_run(second)
     changes = ItemChanges.between(*runs)
-    if item is not None and changes.ids:
-        check_item(item, changes.ids)
+    if item is not None and changes.prompts:
+        check_item(item, changes.prompts)
     print(config_text(*runs), end="\n\n", flush=True)
-    if not changes.ids:
-        counts = [len(run.samples) for run in changes.runs]
+    if not changes.prompts:
+        counts = [len(answers) for answers in changes.answers]
         raise BenchError(
             "These runs have no items in common, so their answers cannot be compared. A has "
             f"{counts[0]} answers and B has {counts[1]}. Runs share their items if they have the "

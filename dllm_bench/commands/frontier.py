@@ -14,16 +14,25 @@ from dllm_bench.config.frontier import DecoderSweep, FrontierSettings, parse_fro
 from dllm_bench.config.spec import RunSpec
 from dllm_bench.errors import ConfigError
 from dllm_bench.graders.story import StoryGrader
+from dllm_bench.hashing import digest
 from dllm_bench.metrics.bends import gaps_to_fill, is_number, value_between
-from dllm_bench.metrics.totals import RunData
+from dllm_bench.metrics.likeness import flat_conditions
+from dllm_bench.metrics.run_data import RunData
 from dllm_bench.models.spec import ModelSpec
-from dllm_bench.report.frontier.layout import CurveLayout, FrontierLayout, PanelLayout, Setting
-from dllm_bench.report.frontier.results import CurveResult, measure_panel, read_setting
+from dllm_bench.report.frontier.layout import (
+    SUFFIX,
+    CurveLayout,
+    FrontierLayout,
+    PanelLayout,
+    Setting,
+)
+from dllm_bench.report.frontier.results import CurveResult, PanelResult, measure_panel
+from dllm_bench.report.markup import counted
 from dllm_bench.runs.budget import Budget
-from dllm_bench.store.folder import RunFolder
+from dllm_bench.store.folder import ERRORS, SAMPLES, RunFolder
 
 if TYPE_CHECKING:
-    from dllm_bench.runs.plan import RunPlan
+    from dllm_bench.runs.run_plan import RunPlan
 
 logger = logging.getLogger(__name__)
 MOST_PILOT_ITEMS = 64
@@ -37,6 +46,16 @@ def pilot_size(items: int) -> int:
 
 def run_names(seeds: Seeds) -> list[str]:
     return [plan.path.name for plan in seeds]
+
+
+def pilot_progress(seeds: Seeds) -> list[bool]:
+    """For each item of a setting's pilot, whether it has been tried."""
+    tried = []
+    for plan in seeds:
+        run = RunFolder(plan.path)
+        ids = run.read(SAMPLES).keys() | run.read(ERRORS).keys()
+        tried += [prompt.id in ids for prompt in plan.prompts[: pilot_size(len(plan.prompts))]]
+    return tried
 
 
 @dataclass
@@ -65,6 +84,19 @@ class PlannedPanel:
     @property
     def items(self) -> int:
         return len(self.baseline[0].prompts)
+
+    @property
+    def plans(self) -> list["RunPlan"]:
+        settings = [seeds for curve in self.curves for seeds in curve.settings]
+        return [plan for seeds in (self.baseline, *settings) for plan in seeds]
+
+    @property
+    def file(self) -> Path:
+        """Other conditions, such as another length or data file, give a frontier of their own."""
+        plan = self.baseline[0]
+        conditions = flat_conditions({"identity": plan.identity})
+        key = digest(conditions, plan.identity["decoder_options"])[:6]
+        return plan.path.with_name(f"{self.layout(self.items).name}-{key}{SUFFIX}")
 
     def layout(self, items: int) -> PanelLayout:
         names = self.baseline[0].spec.names
@@ -132,35 +164,53 @@ class FrontierSearch:
 
     def run(self) -> None:
         if self._settings.refine:
-            self._save()
+            # A stored frontier has its refined settings, which a kill in the pilot must not cost.
+            self._save([panel for panel in self._panels.values() if not panel.file.exists()])
             self._run_pilot(self._plans())
         for _ in range(self._settings.refine):
-            if not (self._budget.seconds_left and self._refine()):
+            if not self._refine():
                 break
-        self._save()
-        self._session.execute(self._plans(), self._budget)
+        self._save(list(self._panels.values()))
+        self._session.execute(self._plans_in_turn(), self._budget)
+
+    def results(self) -> list[PanelResult]:
+        """This command's own, whatever else the folder holds."""
+        layouts = (panel.layout(panel.items) for panel in self._panels.values())
+        return [measure_panel(own, self.folder, self._settings.tolerance) for own in layouts]
 
     def _plan(self, specs: list[RunSpec]) -> Seeds:
         return [self._planner.plan(spec) for spec in specs]
 
     def _plans(self) -> list["RunPlan"]:
+        return [plan for panel in self._panels.values() for plan in panel.plans]
+
+    def _plans_in_turn(self) -> list["RunPlan"]:
+        """All the settings of a model and task take turns on the items after the pilot."""
+        from dllm_bench.runs.turns import all_in_turn  # late, because it imports torch
+
         return [
             plan
             for panel in self._panels.values()
-            for seeds in (panel.baseline, *(s for curve in panel.curves for s in curve.settings))
-            for plan in seeds
+            for plan in all_in_turn(
+                panel.plans, pilot_size(panel.items) if self._settings.refine else 0
+            )
         ]
 
-    def _save(self) -> None:
-        panels = [panel.layout(panel.items) for panel in self._panels.values()]
-        FrontierLayout(tolerance=self._settings.tolerance, panels=panels).save(self.folder)
+    def _save(self, panels: list[PlannedPanel]) -> None:
+        for panel in panels:
+            layouts = [panel.layout(panel.items)]
+            FrontierLayout(tolerance=self._settings.tolerance, panels=layouts).save(panel.file)
 
     def _run_pilot(self, plans: list["RunPlan"]) -> None:
         first = [replace(p, prompts=p.prompts[: pilot_size(len(p.prompts))]) for p in plans]
         self._session.execute(first, self._budget, is_last=False)
 
     def _refine(self) -> bool:
-        """Adds at most one setting to each curve. Returns whether any was added."""
+        """Adds at most one setting to each curve. Returns whether any was added.
+
+        The choice depends on the pilot's answers alone. So when the time is up, it still finds
+        the settings that an earlier command added, and those cost nothing.
+        """
         added: list[tuple[PlannedCurve, Seeds]] = []
         for panel in self._panels.values():
             size, tolerance = pilot_size(panel.items), self._settings.tolerance
@@ -171,16 +221,16 @@ class FrontierSearch:
             for curve, result in zip(panel.curves, measured.curves, strict=True):
                 if seeds := self._first_valid(curve.sweep, values_to_add(result, least_accuracy)):
                     added.append((curve, seeds))
-        if added:
-            logger.info("Adding %d settings where the curves bend.", len(added))
-            self._run_pilot([plan for _, seeds in added for plan in seeds])
-        for curve, seeds in added:
-            # A setting that the budget cut short would take items away from all the others.
-            size = pilot_size(len(seeds[0].prompts))
-            run = read_setting(self.folder, run_names(seeds), size)
-            if not run or len(run.samples) + run.errors >= size * len(seeds):
-                curve.settings.append(seeds)
-        return bool(added)
+        new = [seeds for _, seeds in added if not all(pilot_progress(seeds))]
+        if new and self._budget.seconds_left:
+            logger.info("Adding %s where the curves bend.", counted(len(new), "setting"))
+            self._run_pilot([plan for seeds in new for plan in seeds])
+        # A setting that the budget cut short would take items away from all the others.
+        has_budget = self._session.settings.hours is not None
+        kept = [(c, seeds) for c, seeds in added if not has_budget or all(pilot_progress(seeds))]
+        for curve, seeds in kept:
+            curve.settings.append(seeds)
+        return bool(kept)
 
     def _first_valid(self, sweep: DecoderSweep, values: list[Any]) -> Seeds | None:
         for value in values:
@@ -200,12 +250,14 @@ def frontier(overrides: list[str]) -> int:
         return 1
 
     # Imported late, so that a mistake in the arguments does not wait for matplotlib.
+    from dllm_bench.report.frontier.tables import decoders_table
+    from dllm_bench.report.frontier.wording import ranking
     from dllm_bench.report.summary import readable_runs
     from dllm_bench.report.terminal import render_frontier
     from dllm_bench.report.writing import write_report
 
-    report = write_report(search.folder, readable_runs(search.folder)[0])
+    write_report(search.folder, readable_runs(search.folder)[0])
     errors = sum(RunData.read(RunFolder(path), ids).errors for path, ids in session.stored.items())
-    own = [section for section in report.frontiers if section.panel.folder == search.folder]
-    print("\n\n".join(render_frontier(s.decoders, s.ranking) for s in own), flush=True)
+    texts = [render_frontier(decoders_table(panel), ranking(panel)) for panel in search.results()]
+    print("\n\n".join(texts), flush=True)
     return session.conclude(errors)

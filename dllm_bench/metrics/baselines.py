@@ -2,12 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import combinations
+from functools import cache, lru_cache
 from typing import Any
 
+from dllm_bench.config.values import SAMPLING_KEYS
 from dllm_bench.errors import ConfigError
 from dllm_bench.hashing import digest
+from dllm_bench.metrics.likeness import (
+    Aspect,
+    decoder_options,
+    unlike_sampling,
+    unlike_settings,
+    why_unlike,
+)
+from dllm_bench.metrics.run_data import RunData
+from dllm_bench.metrics.timing import took_turns
 from dllm_bench.store.folder import RunFolder
+
+RUNS_IN_MEMORY = 8
 
 
 def decoder_changes(run: RunFolder) -> dict[str, Any]:
@@ -48,38 +60,81 @@ def can_stand_in(other: RunFolder, run: RunFolder) -> bool:
         return all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys() - {"_target_"})
 
 
+def decoder_of(run: RunFolder) -> str:
+    return run.manifest["names"]["decoder"]
+
+
+def has_settings_of(run: RunFolder, baseline: RunFolder) -> bool:
+    """Whether `run` samples as `baseline` does, and has every option that was changed there."""
+    options = decoder_options(run.manifest)
+    has_changes = decoder_changes(baseline).items() <= options.items()
+    return has_changes and not unlike_sampling(run.manifest, baseline.manifest)
+
+
+def count_unlike_options(run: RunFolder, other: RunFolder) -> int:
+    ours, theirs = decoder_options(run.manifest), decoder_options(other.manifest)
+    return sum(ours[key] != theirs[key] for key in ours.keys() & theirs.keys())
+
+
 class Baselines:
-    """Finds each run's baseline among some runs."""
+    """Finds each run's baseline among some runs: the baseline decoder with the same settings."""
 
     def __init__(self, runs: Iterable[RunFolder]) -> None:
-        self._runs: defaultdict[tuple[str, str, str], list[RunFolder]] = defaultdict(list)
-        for run in runs:
-            name = run.manifest["names"]["decoder"]
-            self._runs[conditions_key(run), name, digest(decoder_changes(run))].append(run)
+        self._runs = list(runs)
+        self._by_conditions: defaultdict[str, list[RunFolder]] = defaultdict(list)
+        for run in self._runs:
+            self._by_conditions[conditions_key(run)].append(run)
+        self._read = lru_cache(RUNS_IN_MEMORY)(RunData.read)
+        self._is_baseline = cache(self._serves_as_baseline)
+        self.of = cache(self._find)
 
-    def of(self, run: RunFolder) -> RunFolder | None:
+    def nearest(self, run: RunFolder) -> RunFolder | None:
+        """For a run with no baseline: the run whose difference from it tells the user why."""
+        names, baseline = run.manifest["names"], run.manifest["config"]["baseline"]
+        wanted = {"model": names["model"], "task": names["task"], "decoder": baseline}
+        found = [other for other in self._runs if wanted.items() <= other.manifest["names"].items()]
+        if run in found:
+            return None
+
+        def distance(other: RunFolder) -> int:
+            return len(unlike_settings(self._read(run), self._read(other)))
+
+        return min(found, key=distance, default=None)
+
+    def _find(self, run: RunFolder) -> RunFolder | None:
         """A baseline under the run's own protocol, or else an equal one under another's name."""
-        candidates = self._candidates(run)
-        own = (other for other in candidates if protocol_of(other) == protocol_of(run))
-        return next(own, None) or next((c for c in candidates if can_stand_in(c, run)), None)
+        candidates = [
+            other
+            for other in self._by_conditions[conditions_key(run)]
+            if decoder_of(other) == run.manifest["config"]["baseline"]
+            and has_settings_of(run, other)
+            and (decoder_of(other) != decoder_of(run) or self._is_baseline(other))
+            and (protocol_of(other) == protocol_of(run) or can_stand_in(other, run))
+        ]
+        if len(candidates) == 1:
+            return candidates[0]
+        return max(candidates, key=lambda other: self._preference(run, other), default=None)
 
-    def _candidates(self, run: RunFolder) -> list[RunFolder]:
-        """Best first: the baseline decoder unchanged, then with changes that `run` has too."""
-        manifest, changes = run.manifest, decoder_changes(run).items()
-        name, conditions = manifest["config"]["baseline"], conditions_key(run)
+    def _serves_as_baseline(self, run: RunFolder) -> bool:
+        """False for a setting of the baseline decoder's own knob, which is a method of its own."""
+        if decoder_changes(run).keys() <= set(SAMPLING_KEYS):
+            return True
+        alike = self._by_conditions[conditions_key(run)]
+        return any(decoder_of(o) != decoder_of(run) and has_settings_of(o, run) for o in alike)
 
-        def preference(other: RunFolder) -> tuple[Any, ...]:
-            return (
-                other.manifest["identity"]["timed"] == manifest["identity"]["timed"],
-                other.path == run.path,
-                other.path.parent == run.path.parent,
-                other.manifest["hardware"] == manifest["hardware"],
-                other.manifest["created"],
-            )
-
-        candidates = []
-        for count in range(1 if name == manifest["names"]["decoder"] else len(changes) + 1):
-            keys = [(conditions, name, digest(dict(c))) for c in combinations(changes, count)]
-            found = [other for key in keys for other in self._runs.get(key, [])]
-            candidates += sorted(found, key=preference, reverse=True)
-        return candidates
+    def _preference(self, run: RunFolder, other: RunFolder) -> tuple[Any, ...]:
+        ours, theirs = self._read(run), self._read(other)
+        return (
+            other.path == run.path,
+            protocol_of(other) == protocol_of(run),
+            -count_unlike_options(run, other),
+            theirs.is_timed == ours.is_timed,
+            theirs.asked_batch_size == ours.asked_batch_size,
+            why_unlike(ours, theirs, Aspect.TIMES) is None,
+            took_turns(ours, theirs),
+            theirs.device == ours.device,
+            why_unlike(ours, theirs, Aspect.SCORES) is None,
+            other.path.parent == run.path.parent,
+            other.manifest["hardware"] == run.manifest["hardware"],
+            other.manifest["created"],
+        )

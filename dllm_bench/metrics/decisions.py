@@ -122,6 +122,15 @@ class Comparison:
         return UNDECIDED
 
     @property
+    def margin(self) -> float:
+        """How far the estimate lies inside the nearer bound; below 0 if it lies outside."""
+        value = self.contrast.interval().value
+        return min(
+            math.inf if self.above is None else value - self.above,
+            math.inf if self.below is None else self.below - value,
+        )
+
+    @property
     def support(self) -> float:
         """By how many half-widths of its interval the estimate lies inside the nearer bound."""
         value, low, high = self.contrast.interval()

@@ -3,6 +3,9 @@
 from collections import Counter
 from typing import Any
 
+from dllm_bench.metrics.estimates import interval_columns, rate_estimate
+from dllm_bench.metrics.intervals import Estimate
+from dllm_bench.metrics.run_data import RunData
 from dllm_bench.metrics.totals import ratio, total
 from dllm_bench.metrics.traces import STAGES
 from dllm_bench.store.jsonl import Line
@@ -36,6 +39,25 @@ def dynamics(traces: list[Line]) -> dict[str, Any]:
         "delay": ratio(sum(delay * count for delay, count in delays.items()), delays.total()),
         **{f"delay_{least}": percent_waiting(least) for least in DELAYS},
     }
+
+
+def flip_estimate(
+    run: RunData, counts: dict[str, Line], flips: str = "flips", pairs: str = "pairs"
+) -> Estimate | None:
+    """In percent. `counts` has a line for each of the run's traces."""
+    share = rate_estimate(run, counts, flips, pairs)
+    return share.times(100) if share else None
+
+
+def curves_with_intervals(run: RunData) -> list[dict[str, Any]]:
+    rows = curves(list(run.traces.values()))
+    for stage, row in enumerate(rows):
+        counts = {
+            key: {name: trace["by_stage"][name][stage] for name in ("flips", "pairs")}
+            for key, trace in run.traces.items()
+        }
+        row |= interval_columns("flip_rate", flip_estimate(run, counts))
+    return rows
 
 
 def curves(traces: list[Line]) -> list[dict[str, Any]]:

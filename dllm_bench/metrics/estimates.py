@@ -1,40 +1,66 @@
-"""A run's figures with their uncertainty, alone and against its baseline."""
+"""A run's own figures, with their uncertainty."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from dllm_bench.graders.story import CRITERIA
 from dllm_bench.metrics import intervals
-from dllm_bench.metrics.comparison import are_times_comparable, shared_keys
 from dllm_bench.metrics.intervals import Estimate, Values
-from dllm_bench.metrics.totals import RunData
+from dllm_bench.metrics.likeness import unlike_grading
+from dllm_bench.metrics.run_data import RunData
+from dllm_bench.metrics.totals import mean
+from dllm_bench.store.jsonl import Line
 
 CORRECT = "correct"  # the score that is our grader's verdict; others are in a verdict's `scores`
 JUDGED = CRITERIA  # the judge's scores, from 1 to 5; all other scores are right or wrong
 
 
+def failures_at_lowest(run: RunData, score: str) -> dict[str, float]:
+    lowest = 1.0 if score in JUDGED else 0.0
+    return {key: lowest for key in run.scored if key in run.failed}
+
+
 def scores_by_key(run: RunData, score: str) -> dict[str, float]:
-    """Each answer's score: from 0 to 1, or from 1 to 5 if a judge gave it."""
-    if score == CORRECT:
-        verdicts = run.verdicts.items()
-        return {
-            key: float(verdict[CORRECT])
-            for key, verdict in verdicts
-            if verdict[CORRECT] is not None
-        }
-    scale = 1 if score in JUDGED else 100
-    given = ((key, verdict["scores"].get(score)) for key, verdict in run.verdicts.items())
-    return {key: value / scale for key, value in given if value is not None}
+    """Each answer's score: from 0 to 1, or from 1 to 5 if a judge gave it.
+
+    An item that the decoder failed gets the lowest score. Two graders' scores are never mixed.
+    """
+    if unlike_grading(run):
+        return {}
+    scale = 1 if score == CORRECT or score in JUDGED else 100
+    scores = {}
+    for key, verdict in run.verdicts.items():
+        value = verdict[CORRECT] if score == CORRECT else verdict["scores"].get(score)
+        if value is not None:
+            scores[key] = value / scale
+    if run.verdicts and not scores:
+        return {}  # the grader does not give this score
+    return scores | failures_at_lowest(run, score)
+
+
+def further_scores_by_key(run: RunData) -> dict[str, dict[str, float]]:
+    """By name, each further score that the grader gave, on the grader's own scale."""
+    if unlike_grading(run):
+        return {}
+    scores: dict[str, dict[str, float]] = defaultdict(dict)
+    for key, verdict in run.verdicts.items():
+        for name, value in verdict["scores"].items():
+            scores[name][key] = value
+    return {name: given | failures_at_lowest(run, name) for name, given in sorted(scores.items())}
+
+
+def further_scores(run: RunData) -> dict[str, float | None]:
+    return {name: mean(scores.values()) for name, scores in further_scores_by_key(run).items()}
 
 
 def by_item(run: RunData, values: Iterable[tuple[str, Any]]) -> list[list[Any]]:
     """Each item's values under all seeds. Sorted, so that a bootstrap ignores finishing order."""
     items = defaultdict(list)
     for key, value in values:
-        items[run.samples[key]["id"]].append(value)
+        items[run.item_of(key)].append(value)
     return [items[id] for id in sorted(items)]
 
 
@@ -50,31 +76,17 @@ def score_estimate(run: RunData, score: str = CORRECT) -> Estimate | None:
     return intervals.proportion(item_means(run, values), len(values)).times(100)
 
 
-def score_difference(
-    run: RunData, baseline: RunData, score: str = CORRECT
-) -> tuple[Estimate | None, float | None]:
-    """The run's score minus the baseline's on the same answers, and McNemar's p."""
-    ours, theirs = scores_by_key(run, score), scores_by_key(baseline, score)
-    keys = [key for key in shared_keys(run, baseline) if key in ours and key in theirs]
-    if not keys:
-        return None, None
-    differences = item_means(run, {key: ours[key] - theirs[key] for key in keys})
-    if score in JUDGED:
-        return intervals.mean_of(differences), None
-    return intervals.paired_difference(differences).times(100), intervals.mcnemar(differences)
+def item_sums(run: RunData, rows: Mapping[str, Any]) -> Values:
+    """A row for each item, in which the rows of its seeds are added up."""
+    return np.array([np.sum(seeds, axis=0) for seeds in by_item(run, rows.items())])
 
 
-def relative_rate(run: RunData, baseline: RunData, top: str, bottom: str) -> Estimate | None:
-    """The run's Σtop / Σbottom over the baseline's, where one of the two is a clock."""
-    if not are_times_comparable(run, baseline):
-        return None
-    rows = (
-        (key, [side.samples[key][count] for side in (run, baseline) for count in (top, bottom)])
-        for key in shared_keys(run, baseline)
-    )
-    return intervals.rate_ratio(
-        [[*map(sum, zip(*seeds, strict=True))] for seeds in by_item(run, rows)]
-    )
+def rate_estimate(
+    run: RunData, lines: Mapping[str, Line], top: str, bottom: str
+) -> Estimate | None:
+    """Σtop / Σbottom over some of the run's samples, timings or traces."""
+    rows = {key: [line[top], line[bottom], 1, 1] for key, line in lines.items()}
+    return intervals.rate_ratio(item_sums(run, rows))
 
 
 def interval_columns(name: str, estimate: Estimate | None) -> dict[str, float | None]:

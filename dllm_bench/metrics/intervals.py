@@ -21,6 +21,10 @@ class Estimate(NamedTuple):
     def times(self, factor: float) -> "Estimate":
         return Estimate(self.value * factor, *(b and b * factor for b in (self.low, self.high)))
 
+    def minus(self, amount: float) -> "Estimate":
+        low, high = (None if end is None else end - amount for end in (self.low, self.high))
+        return Estimate(self.value - amount, low, high)
+
     def contains(self, value: float) -> bool:
         return self.low is not None and self.high is not None and self.low <= value <= self.high
 
@@ -69,7 +73,7 @@ def mcnemar(differences: Values) -> float:
     return min(1.0, 2 * float(special.bdtr(min(wins, losses), wins + losses, 0.5)))
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def resampling_weights(count: int) -> NDArray[np.float32]:
     """How often each item is drawn in each resample."""
     random = np.random.default_rng(0)
@@ -90,10 +94,16 @@ def rate_ratio(columns: ArrayLike) -> Estimate | None:
         return Estimate(value)
     a, b, c, d = (resampling_weights(len(rows)) @ rows.astype(np.float32)).T.astype(np.float64)
     with np.errstate(divide="ignore", invalid="ignore"):
-        ratios = a * d / (b * c)
-    if not np.isfinite(ratios).all():  # some resample holds only empty answers
+        return percentile_estimate(value, a * d / (b * c))
+
+
+def percentile_estimate(value: float, resampled: Values) -> Estimate:
+    """It has no interval if some resample has no value, as when it holds only empty answers."""
+    if not np.isfinite(resampled).all():
         return Estimate(value)
-    return Estimate(value, *map(float, np.quantile(ratios, [0.025, 0.975])))
+    low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
+    # The resamples are summed in single precision, which must not put the value outside.
+    return Estimate(value, min(low, value), max(high, value))
 
 
 def equal_weight_mean(estimates: Sequence[Estimate]) -> Estimate:

@@ -1,18 +1,17 @@
 """The quantities that a claim can be about, each a function of sums over items."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from dllm_bench.metrics.comparison import shared_keys
 from dllm_bench.metrics.estimates import JUDGED, scores_by_key
 from dllm_bench.metrics.intervals import Values
 from dllm_bench.metrics.promotion import blocks_reached, solve_alpha
-from dllm_bench.metrics.totals import RunData, pass_clock
+from dllm_bench.metrics.run_data import RunData
+from dllm_bench.metrics.totals import pass_clock
 
 Counts = dict[str, Values]  # the first axis is the item; after summing, it is the sample of items
 Formula = Callable[[Counts, Counts], Values]  # from the sums of a method and of its baseline
@@ -107,7 +106,7 @@ def answer_counts(
     """By the answer's key. Each entry also has its item's `id`."""
     if source == "scores":
         scores = scores_by_key(run, score).items()
-        return {key: {"id": run.samples[key]["id"], "score": value} for key, value in scores}
+        return {key: {"id": run.item_of(key), "score": value} for key, value in scores}
     if source == "samples":
         names = ("id", *SAMPLE_COUNTS, *CLOCKS)
         return {
@@ -115,26 +114,27 @@ def answer_counts(
             | {"blocks": len(sample["blocks"]), "pass_seconds": sample[clock]}
             for key, sample in run.samples.items()
         }
-    counts, seen = {}, Counter[str]()
-    for trace in run.traces:  # an item has one trace for each seed
-        seen[trace["id"]] += 1
-        counts[f"{seen[trace['id']]}/{trace['id']}"] = {
+    return {
+        key: {
             **{name: trace[name] for name in ("id", *TRACE_COUNTS)},
             "positions": sum(trace["delays"]),
             "passes_waited": sum(delay * count for delay, count in enumerate(trace["delays"])),
         }
-    return counts
+        for key, trace in run.traces.items()
+    }
 
 
-def paired_counts(runs: Sequence[RunData], source: Source, score: str) -> list[Counts]:
-    """Each run's counts on the items that all of them have, with an item's seeds added up.
+def paired_counts(
+    runs: Sequence[RunData], source: Source, score: str
+) -> tuple[list[str], list[Counts]]:
+    """The keys of the answers that all the runs have, and each run's counts on those.
 
-    The list is empty if they share no item, or if their prompts differ.
+    An item's seeds are added up. Both lists are empty if the runs share no item.
     """
     answers = [answer_counts(run, source, score, pass_clock(*runs)) for run in runs]
     keys = sorted(set.intersection(*map(set, answers)))
-    if not keys or not all(shared_keys(run, runs[0]) for run in runs):
-        return []
+    if not keys:
+        return [], []
     items, item_of = np.unique([answers[0][key]["id"] for key in keys], return_inverse=True)
 
     def by_item(values: Any) -> Values:
@@ -151,7 +151,7 @@ def paired_counts(runs: Sequence[RunData], source: Source, score: str) -> list[C
             columns["blocks_reached"] = blocks_reached(columns.pop("blocks"))
         columns["answers"] = np.ones(len(keys))
         paired.append({name: by_item(values) for name, values in columns.items()})
-    return paired
+    return keys, paired
 
 
 def applies_to(metric: str, score: str) -> bool:

@@ -1,17 +1,18 @@
-"""Whether a run's timings can be trusted: its stalls, and whether it was timed side by side."""
+"""Whether a run's timings can be trusted: its stalls, and which were taken in turn."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from statistics import median_low
 
 from dllm_bench.engine.stalls import SHORTEST_STALL, Timing, excess_seconds
-from dllm_bench.metrics.totals import RunData
+from dllm_bench.metrics.run_data import RunData, commonest
 from dllm_bench.store.jsonl import Line
 
 SLOW_ITEM_FACTOR = 2
 LEAST_STALLED_SHARE = 0.05  # of an item's time
-# Above 0, because a command that was stopped and resumed may have split one item's turn.
-MOST_SHARE_APART = 0.1
+# A ratio rests on the answers that were timed in turn, if they are this many or this share.
+FEWEST_IN_TURN, LEAST_SHARE_IN_TURN = 8, 0.4
 OPENED_TOGETHER_SECONDS = 2
 
 
@@ -33,19 +34,80 @@ def stalled_keys(samples: Mapping[str, Line], is_timed: bool = True) -> list[str
 
 def stall_counts(run: RunData) -> dict[str, int]:
     return {
-        "retimed_items": sum("discarded_seconds" in sample for sample in run.samples.values()),
-        "stalled_items": len(stalled_keys(run.samples, run.is_timed)),
+        "retimed_items": sum("discarded_seconds" in timing for timing in run.timings.values()),
+        "stalled_items": len(stalled_keys(run.timings, run.is_timed)),
     }
 
 
-def are_side_by_side(run: RunData, baseline: RunData, keys: list[str]) -> bool:
-    """Whether the two runs took turns on these items, so that the machine's drift hit both."""
-    first, second = (datetime.fromisoformat(side.manifest["created"]) for side in (run, baseline))
-    opened_together = abs((first - second).total_seconds()) <= OPENED_TOGETHER_SECONDS
+def were_opened_together(runs: Sequence[RunData]) -> bool:
+    times = [datetime.fromisoformat(run.manifest["created"]) for run in runs]
+    return (max(times) - min(times)).total_seconds() <= OPENED_TOGETHER_SECONDS
 
-    def took_turns(key: str) -> bool:
-        ours, theirs = (side.samples[key].get("timing_id") for side in (run, baseline))
+
+def turns_in_common(runs: Sequence[RunData], key: str) -> list[str | None]:
+    """The ids of the turns that the runs took on one answer, under one setup, oldest first."""
+    ids = []
+    for id in runs[0].turns[key]:
+        if not all(id in run.turns[key] for run in runs):
+            continue
         # Samples from before the id was stored are judged by when their runs began.
-        return ours == theirs and (ours is not None or opened_together)
+        if id is None and not were_opened_together(runs):
+            continue
+        if len({run.setup_of(run.turns[key][id]) for run in runs}) == 1:
+            ids.append(id)
+    return ids
 
-    return run is baseline or sum(not took_turns(k) for k in keys) <= MOST_SHARE_APART * len(keys)
+
+def took_turns(run: RunData, other: RunData) -> bool:
+    """On at least one answer."""
+    return any(turns_in_common([run, other], key) for key in run.turns if key in other.turns)
+
+
+def timings_in_turn(runs: Sequence[RunData], keys: Collection[str]) -> list[dict[str, Line]]:
+    """For each run, its timings from the last turn that it took with all the others.
+
+    A run that failed an answer has no timing of it, and does not keep the others from theirs.
+    """
+    last_turns, setups = {}, {}
+    for key in keys:
+        answered = [run for run in runs if key in run.turns]
+        ids = turns_in_common(answered, key) if answered else []
+        if ids:
+            last_turns[key] = ids[-1]
+            setups[key] = answered[0].setup_of(answered[0].turns[key][ids[-1]])
+    setup = commonest(setups.values())
+    kept = {key: id for key, id in last_turns.items() if setups[key] == setup}
+    return [
+        {key: run.turns[key][id] for key, id in kept.items() if key in run.turns} for run in runs
+    ]
+
+
+@dataclass(frozen=True)
+class SharedTimings:
+    """The timings by which some runs are compared."""
+
+    runs: list[RunData]  # each holds these timings as its samples
+    is_in_turn: bool  # the machine's speed drifts, so only such timings can give a verdict
+
+    @property
+    def keys(self) -> set[str]:
+        return {key for run in self.runs for key in run.samples}
+
+
+def shared_timings(runs: Sequence[RunData], keys: Collection[str]) -> SharedTimings | None:
+    """Timings taken in turn, if there are enough; else those of the setup that the runs share."""
+
+    def shared(timings: list[dict[str, Line]], is_in_turn: bool) -> SharedTimings | None:
+        timed = [run.with_samples(own) for run, own in zip(runs, timings, strict=True)]
+        return SharedTimings(timed, is_in_turn) if all(timings) else None
+
+    in_turn = shared(timings_in_turn(runs, keys), is_in_turn=True)
+    if in_turn and len(in_turn.keys) >= min(FEWEST_IN_TURN, LEAST_SHARE_IN_TURN * len(keys)):
+        return in_turn
+    if len({run.setup for run in runs}) > 1:
+        return in_turn
+    usable = [
+        key for key in keys if all(key in run.timings or key not in run.turns for run in runs)
+    ]
+    apart = [{key: run.timings[key] for key in usable if key in run.timings} for run in runs]
+    return shared(apart, is_in_turn=False) or in_turn

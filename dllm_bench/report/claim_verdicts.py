@@ -1,7 +1,7 @@
 """The verdict on each stored claim: claims.csv, and the same as a table to read."""
 
 import logging
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,13 @@ from dllm_bench.report.claims import SUFFIX, Claim, PaperClaims
 from dllm_bench.report.evidence import Evidence, EvidenceReader, MeasuredComparison
 from dllm_bench.report.files import csv_text, read_versioned, write_file
 from dllm_bench.report.grid import SUBSTITUTED, TINY_SCALE
-from dllm_bench.report.markup import Column, Table
+from dllm_bench.report.markup import counted
 from dllm_bench.report.notes import comma_list
 
 logger = logging.getLogger(__name__)
 TOY_MODELS, SUBSTITUTED_MODELS = "the toy models", "substituted models"
 PAPERS_MODELS = "the paper's models"
 COMPARISON_COLUMNS = ["paper", "claim", "comparison", "verdict", "estimate", "low", "high", "items"]
-TIMED_APART = "the timings were not taken side by side, so they include any drift of the machine"
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,11 @@ class ClaimVerdict:
     reason: str = ""
     caveats: str = ""
     folder: str = "."  # of the paper's grids, from the folder that was reported on
+    # Not a column: each comparison with its own verdict, the least favourable first.
+    measured: list[tuple[MeasuredComparison, str]] = field(default_factory=list, repr=False)
+
+
+COLUMNS = [column.name for column in fields(ClaimVerdict) if column.name != "measured"]
 
 
 def numbers_of(measured: MeasuredComparison) -> dict[str, Any]:
@@ -67,7 +71,8 @@ def why_undecided(evidence: Evidence) -> str:
         if verdict != UNDECIDED or measured.is_partial:
             continue
         if measured.comparison.contrast.fewest_items < FEWEST_ITEMS:
-            reasons.append(f"a verdict needs at least {FEWEST_ITEMS} paired items of each task")
+            paired = "items timed in turn" if measured.tasks[0].is_timed else "paired items"
+            reasons.append(f"a verdict needs at least {FEWEST_ITEMS} {paired} of each task")
         elif measured.comparison.verdict() == FAILS:
             reasons.append("an interval is against the claim, but among so many it may be chance")
         else:
@@ -75,19 +80,30 @@ def why_undecided(evidence: Evidence) -> str:
     return "; ".join(dict.fromkeys(reasons))
 
 
+def least_favourable_first(evidence: Evidence) -> list[tuple[MeasuredComparison, str]]:
+    """By verdict, and then by how near the estimate is to breaking its bound.
+
+    Two tests may have different units, so they are put in order by their least `support`.
+    """
+
+    def rank(pair: tuple[MeasuredComparison, str]) -> tuple[int, float, float]:
+        measured, verdict = pair
+        peers = [m for m, own in pairs if own == verdict and m.test == measured.test]
+        support = min(peer.comparison.support for peer in peers)
+        return (FAILS, UNDECIDED, HOLDS).index(verdict), support, measured.comparison.margin
+
+    pairs = list(zip(evidence.measured, own_verdicts(evidence), strict=True))
+    return sorted(pairs, key=rank)
+
+
 def verdict_on_claim(
     paper: PaperClaims, claim: Claim, evidence: Evidence, folder: str
 ) -> ClaimVerdict:
     comparisons = [m.comparison for m in evidence.measured if not m.is_partial]
     verdict, verdicts = decide(comparisons, not evidence.gaps), own_verdicts(evidence)
-    ranked = sorted(
-        zip(evidence.measured, verdicts, strict=True),
-        key=lambda pair: ((FAILS, UNDECIDED, HOLDS).index(pair[1]), pair[0].comparison.support),
-    )
+    ranked = least_favourable_first(evidence)
     tasks = [task for measured in evidence.measured for task in measured.tasks]
     caveats = [caveat for task in tasks for caveat in task.caveats]
-    timings = [task.is_side_by_side for task in tasks if task.is_side_by_side is not None]
-    caveats += [TIMED_APART] * (not all(timings))
     about = SUBSTITUTED_MODELS if SUBSTITUTED in caveats else PAPERS_MODELS if tasks else ""
     return ClaimVerdict(
         paper.paper,
@@ -100,10 +116,11 @@ def verdict_on_claim(
         comparisons_held=verdicts.count(HOLDS),
         models=comma_list(task.weights for task in tasks),
         hardware=comma_list(sorted(device for task in tasks for device in task.devices)),
-        side_by_side=all(timings) if timings else None,
+        side_by_side=any(task.is_timed for task in tasks) or None,
         reason=why_undecided(evidence) if verdict == UNDECIDED else "",
         caveats="; ".join(dict.fromkeys(c for c in caveats if c not in (SUBSTITUTED, TINY_SCALE))),
         folder=folder,
+        measured=ranked,
     )
 
 
@@ -123,10 +140,10 @@ def write_claims(root: Path) -> tuple[list[ClaimVerdict], int]:
             evidence = reader.for_claim(claim)
             verdicts.append(row := verdict_on_claim(paper, claim, evidence, folder))
             for measured, verdict in zip(evidence.measured, own_verdicts(evidence), strict=True):
-                details.append(asdict(row) | numbers_of(measured) | {"verdict": verdict})
+                details.append(vars(row) | numbers_of(measured) | {"verdict": verdict})
     if files:
         for name, rows, columns in (
-            ("claims.csv", map(asdict, verdicts), [field.name for field in fields(ClaimVerdict)]),
+            ("claims.csv", map(vars, verdicts), COLUMNS),
             ("tables/claim-comparisons.csv", details, [*COMPARISON_COLUMNS, "about", "folder"]),
         ):
             frame = pd.DataFrame(list(rows), columns=columns).astype({"items": "Int64"})
@@ -138,7 +155,8 @@ def evidence_lines(row: ClaimVerdict) -> list[str]:
     lines = []
     if row.estimate is not None:
         interval = "" if row.low is None else f" [{row.low:z.4g}, {row.high:z.4g}]"
-        lines.append(f"Ours: {row.estimate:z.4g}{interval} on {row.items} items: {row.comparison}.")
+        items = counted(row.items or 0, "item")
+        lines.append(f"Ours: {row.estimate:z.4g}{interval} on {items}: {row.comparison}.")
     if row.comparisons > 1:
         lines.append(
             f"That is the least favourable of its {row.comparisons} comparisons. "
@@ -162,10 +180,3 @@ def claims_notes(verdicts: list[ClaimVerdict]) -> list[str]:
     if hardware := comma_list(row.hardware for row in verdicts if row.hardware):
         notes.append(f"Brackets are paired 95% intervals over items. Hardware: {hardware}.")
     return notes
-
-
-def claims_table(verdicts: list[ClaimVerdict]) -> Table:
-    headings = ("Paper", "Claim", "Verdict", "Evidence")
-    rows = [[[v.paper], [v.claim], [verdict_text(v)], evidence_lines(v)] for v in verdicts]
-    columns = [Column(heading, is_text=True) for heading in headings]
-    return Table("The papers' claims", columns, [rows], claims_notes(verdicts), has_prose=True)

@@ -60,5 +60,5 @@ class PaperClaims(Options):
     claims: list[Claim]
 
     def save(self, folder: Path) -> None:
-        name = self.paper + "-tiny" * self.is_tiny
+        name = f"{self.paper}-tiny" if self.is_tiny else self.paper
         write_file(folder / f"{name}{SUFFIX}", self.model_dump_json(indent=1) + "\n")

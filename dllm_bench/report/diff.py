@@ -9,7 +9,9 @@ from typing import Any
 from tabulate import tabulate
 
 from dllm_bench.metrics.changes import ItemChanges
-from dllm_bench.report.markup import estimate_text, visible
+from dllm_bench.metrics.likeness import unlike_settings
+from dllm_bench.report.markup import counted, estimate_text, visible
+from dllm_bench.report.remarks import about_items
 from dllm_bench.report.terminal import paragraph, terminal_width
 from dllm_bench.store.folder import RunFolder
 
@@ -54,26 +56,42 @@ def config_text(first: RunFolder, second: RunFolder) -> str:
 
 
 def id_list(heading: str, ids: list[str]) -> str:
-    more = f", and {len(ids) - MOST_IDS} more" * (len(ids) > MOST_IDS)
-    return paragraph(f"{heading}: {len(ids)}" + f" ({', '.join(ids[:MOST_IDS])}{more})" * bool(ids))
+    if not ids:
+        return f"{heading}: 0"
+    shown = ", ".join(ids[:MOST_IDS])
+    if len(ids) > MOST_IDS:
+        shown += f", and {len(ids) - MOST_IDS} more"
+    return paragraph(f"{heading}: {len(ids)} ({shown})")
+
+
+def overlap_lines(changes: ItemChanges) -> list[str]:
+    """Which items are compared, and what besides the decoder may explain a change."""
+    common = f"Items in common: {len(changes.prompts)}"
+    only = [f"{n} only in {side}" for side, n in zip("AB", changes.unshared, strict=True) if n]
+    if only:
+        common += f" ({', '.join(only)})"
+    lines = [f"{common}. Answers that differ: {len(changes.differing)}."]
+    if changes.other_prompts:
+        lines.append(f"Items whose prompt differs between the runs: {changes.other_prompts}.")
+    if differences := unlike_settings(*changes.runs):
+        lines.append(
+            f"The runs differ in {' and '.join(differences)}, so this does not compare the "
+            "decoders alone."
+        )
+    for side, run in zip("AB", changes.runs, strict=True):
+        lines += [f"{side}: {remark}" for remark in about_items(run)]
+    return lines
 
 
 def changes_text(changes: ItemChanges) -> str:
-    only = ", ".join(
-        f"{n} only in {side}" for side, n in zip("AB", changes.unshared, strict=True) if n
-    )
-    lines = [
-        f"Items in common: {len(changes.ids)}{f' ({only})' * bool(only)}. "
-        f"Answers that differ: {len(changes.differing)}."
-    ]
-    if changes.other_prompts:
-        lines.append(f"Items whose prompt differs between the runs: {changes.other_prompts}.")
-    lines.append("TPF: {:.2f} in A, and {:.2f} in B.".format(*changes.tpf))
+    lines = overlap_lines(changes)
+    if None not in changes.tpf:
+        lines.append("TPF: {:.2f} in A, and {:.2f} in B.".format(*changes.tpf))
     for score in changes.scores:
         style = ".2f" if score.p is None else ".1f"
         lines.append(
-            f"{score.name.capitalize()} on {score.items} graded items: {score.first:{style}} in A, "
-            f"and {score.second:{style}} in B. B minus A is "
+            f"{score.name.capitalize()} on {counted(score.items, 'graded item')}: "
+            f"{score.first:{style}} in A, and {score.second:{style}} in B. B minus A is "
             f"{estimate_text(score.change, f'+z{style}')}, with a paired 95% interval."
         )
         if score.p is not None:
@@ -84,7 +102,9 @@ def changes_text(changes: ItemChanges) -> str:
                 else "neither is shown to be more accurate"
             )
             lines.append(f"McNemar's exact test gives p = {score.p:.2g}, so {outcome}.")
-    if not changes.scores:
+    if changes.why_unscored:
+        lines.append(f"The scores are not compared. {changes.why_unscored}")
+    elif not changes.scores:
         lines.append("No item is graded in both runs, so there is no test.")
     lines = list(map(paragraph, lines))
     if any(score.p is not None for score in changes.scores):
@@ -131,10 +151,14 @@ def answers_text(changes: ItemChanges, id: str, is_whole: bool) -> str:
     if not is_whole and len(prompt) > LONGEST_PROMPT:
         prompt = f"…{prompt[-LONGEST_PROMPT:]}"
     heads, texts = [], []
-    for name, run in zip("AB", changes.runs, strict=True):
-        correct = run.verdicts.get(id, {}).get("correct")
-        heads.append(f"{name}: {run.samples[id]['passes']} passes{words[correct]}")
-        texts.append(run.samples[id]["text"])
+    for name, run, answers in zip("AB", changes.runs, changes.answers, strict=True):
+        if id in answers:
+            correct = run.verdicts.get(id, {}).get("correct")
+            heads.append(f"{name}: {counted(answers[id]['passes'], 'pass')}{words[correct]}")
+            texts.append(answers[id]["text"])
+        else:
+            heads.append(f"{name}: failed, wrong")
+            texts.append(run.failed[id].get("error", ""))
     width = (terminal_width() - 3) // 2
     lines = [f"Item {visible(id)}", visible(prompt), f"{heads[0]:<{width}} │ {heads[1]}"]
     return "\n".join([*lines, *side_by_side(texts[0], texts[1], is_whole)])

@@ -54,7 +54,7 @@ def csv_text(frame: pd.DataFrame) -> str:
 
 
 def write_tables(stem: Path, shown: list[Table], frame: pd.DataFrame) -> None:
-    labels = [f"tab:{stem.name}" + f"-{at + 1}" * (at > 0) for at in range(len(shown))]
+    labels = [f"tab:{stem.name}-{at + 1}" if at else f"tab:{stem.name}" for at in range(len(shown))]
     preamble = "% Needs \\usepackage{booktabs,graphicx}\n"
     write_file(Path(f"{stem}.md"), "\n".join(map(to_markdown, shown)))
     write_file(Path(f"{stem}.tex"), preamble + "\n".join(map(to_latex, shown, labels)))

@@ -18,6 +18,7 @@ Metric = Literal[
     "accuracy",
     "speedup",
     "tps",
+    "throughput",
     "tpf",
     "passes",
     "alpha",
@@ -52,6 +53,11 @@ class Cell(Options):
     # One run for each seed, as a path from the grid's folder.
     accuracy_runs: list[str] = Field(default_factory=list)
     speed_runs: list[str] = Field(default_factory=list)
+    # Only the first so many items of each run count, although the runs may hold more.
+    accuracy_limit: int | None = Field(None, ge=1)
+    speed_limit: int | None = Field(None, ge=1)
+    own_options: list[str] = Field(default_factory=list)  # the keys that define its method
+    remarks: list[str] = Field(default_factory=list)  # printed under the table, after its name
     published: dict[Metric, float] = Field(default_factory=dict)
     items: int | None = None  # the number of items behind the published figures
     unlike: list[str] = Field(default_factory=list)  # why it is not comparable with the paper

@@ -6,6 +6,8 @@ from textwrap import shorten
 
 from dllm_bench.metrics.estimates import CORRECT, JUDGED
 from dllm_bench.report.grid import Cell
+from dllm_bench.report.markup import counted
+from dllm_bench.report.remarks import remark_notes
 from dllm_bench.report.results import Result, Results
 from dllm_bench.report.verdicts import NOT_COMPARABLE, RULE, verdict_on
 
@@ -15,9 +17,14 @@ TINY = (
 )
 TIMED_APART = (
     "‡ Not measured side by side: this row and its baseline were timed at different times, so "
-    "the ratio includes any drift in the machine's speed. To time them in turn, run only these "
-    "rows, with a new output_dir."
+    "the ratio includes any drift in the machine's speed, and gets no verdict. One command that "
+    "runs both times them in turn."
 )
+NOT_ALL_DECODED = (
+    "§ Some items ended in an error, so this is measured on the others alone. If the failed items "
+    "were the hardest, it flatters the decoder."
+)
+TWO_RUNS_DIFFER = "Own answers that differ, batched and timed"
 LONGEST_LIST = 400
 MOST_OUTSIDE_DEVICE = 10  # percent of wall time; published gains are often of this size
 
@@ -30,12 +37,23 @@ def measured_rows(rows: Iterable[Result]) -> list[Result]:
     return [row for row in rows if row.facts.get("device")]
 
 
+def weights_text(source: str) -> str:
+    if source.startswith("builtin:"):
+        return f"the built-in toy model {source.removeprefix('builtin:')}"
+    return source
+
+
+def stop_text(stop_at_eos: bool) -> str:
+    where = "stops at the end token" if stop_at_eos else "runs on to the full length"
+    return f"For TPF and speed, decoding {where}."
+
+
 def provenance(rows: Iterable[Result]) -> str:
     """The weights and the hardware."""
     facts = [row.facts for row in measured_rows(rows)]
-    return "{} in {}, on {}".format(
-        *(comma_list(fact[key] for fact in facts) for key in ("source", "dtype", "device"))
-    )
+    weights = comma_list(weights_text(fact["source"]) for fact in facts)
+    dtypes, devices = (comma_list(fact[key] for fact in facts) for key in ("dtype", "device"))
+    return f"{weights} in {dtypes}, on {devices}"
 
 
 def conditions(rows: list[Result]) -> str:
@@ -43,12 +61,11 @@ def conditions(rows: list[Result]) -> str:
     for row in rows:
         tasks_by_length[row.facts["gen_length"]].append(row.cell.task)
     lengths = (f"{length} ({comma_list(tasks)})" for length, tasks in tasks_by_length.items())
-    protocols, stops = (
-        comma_list(row.facts[key] for row in rows) for key in ("protocol", "stop_at_eos")
-    )
+    protocols = comma_list(row.facts["protocol"] for row in rows)
+    stops = {stop_text(row.facts["stop_at_eos"]) for row in rows}
+    stop = stops.pop() if len(stops) == 1 else "Only some rows stop decoding at the end token."
     return (
-        f"Protocol: {protocols}. Length: {comma_list(lengths)}. "
-        f"stop_at_eos for TPF and speed: {stops}. Weights: {provenance(rows)}."
+        f"Protocol: {protocols}. Length: {comma_list(lengths)}. {stop} Weights: {provenance(rows)}."
     )
 
 
@@ -56,11 +73,12 @@ def sampling_note(rows: list[Result]) -> str:
     changed, compared = (
         sum(row.facts[key] or 0 for row in rows) for key in ("answers_changed", "answers_compared")
     )
+    sample = counted(max(row.facts["speed_n"] for row in rows), "item")
     return (
         "Accuracy is from all items, batched and stopped at the end token. Every other column is "
-        f"from a seeded sample of up to {max(row.facts['speed_n'] for row in rows)} items of each "
-        "task, at batch 1 under the protocol, with the decoders taking turns on each item. "
-        f"{changed} of the {compared} sampled answers differ between the two runs."
+        f"from a seeded sample of up to {sample} of each task, decoded one at a time under the "
+        "protocol, with the decoders taking turns on each item. Sampled answers in which a "
+        f"decoder's timed run differs from its own batched run: {changed} of {compared}."
     )
 
 
@@ -71,25 +89,47 @@ def stall_notes(retimed: int, stalled: int) -> list[str]:
     if stalled:
         notes.append(
             f"Items whose time is still far out of line with their work: {stalled}. The speed of "
-            "their runs reads too low; see stalled_items in the CSV file."
+            "their runs reads too low; the CSV file counts them for each row."
         )
     return notes
 
 
-def device_notes(devices: Iterable[str], outside_shares: Iterable[float | None]) -> list[str]:
-    notes = []
-    if mixed := [names for names in devices if " + " in names]:
-        notes.append(
-            f"Some runs have no speed, because their items were timed on different devices or "
-            f"paths ({comma_list(mixed)}). Run them again with a new output_dir."
-        )
-    if (share := max(filter(None, outside_shares), default=0)) > MOST_OUTSIDE_DEVICE:
-        notes.append(
-            f"Warning: up to {share:.0f}% of the wall time was spent outside the device, so TPS "
-            "and speed-up partly measure the host. Compare TPF and r too; outside_device in the "
-            "CSV file gives each share."
-        )
-    return notes
+def host_notes(outside_shares: Iterable[float | None]) -> list[str]:
+    share = max(filter(None, outside_shares), default=0)
+    if share <= MOST_OUTSIDE_DEVICE:
+        return []
+    return [
+        f"Warning: up to {share:.0f}% of the wall time was spent outside the device, so TPS and "
+        "speed-up partly measure the host. Compare TPF and r too; the CSV file gives each share."
+    ]
+
+
+def release_notes(results: Results) -> list[str]:
+    """A ratio never mixes two releases, but a reader may compare the rows' own speeds."""
+    for rows in results.by_panel().values():
+        releases = {row.facts["release"] for row in measured_rows(rows)}
+        if len(releases) > 1:
+            return [
+                f"The rows were timed under different releases ({'; '.join(sorted(releases))}), "
+                "so compare their speed-ups and not their TPS."
+            ]
+    return []
+
+
+def row_notes(results: Results) -> list[str]:
+    """A row is named by its method, and by its model and task where the table has several."""
+    has_models = len({row.cell.model for row in results.rows}) > 1
+    has_tasks = len({row.cell.task for row in results.rows}) > 1
+
+    def name(cell: Cell) -> str:
+        words = [cell.method]
+        if has_models:
+            words.append(f"with {cell.model}")
+        if has_tasks:
+            words.append(f"on {cell.task}")
+        return " ".join(words)
+
+    return remark_notes((name(row.cell), text) for row in results.rows for text in row.remarks)
 
 
 def clock_note(figures: str, clocks: Iterable[str | None]) -> list[str]:
@@ -101,21 +141,24 @@ def clock_note(figures: str, clocks: Iterable[str | None]) -> list[str]:
 def protocol(results: Results) -> str:
     if not (rows := measured_rows(results.rows)):
         return ""
-    return f"{TINY} " * results.grid.is_tiny + f"{conditions(rows)} Brackets are 95% intervals."
+    text = f"{conditions(rows)} Brackets are 95% intervals."
+    return f"{TINY} {text}" if results.grid.is_tiny else text
 
 
 def shared_notes(results: Results) -> list[str]:
     rows = measured_rows(results.rows)
     notes = []
-    if any(row.status == "incomplete" for row in results.rows):
+    if any(row.is_partial for row in results.rows):
         notes.append(
             "† Incomplete: only the first items of the seeded order are decoded and graded."
         )
     if any(row.is_timed_apart for row in results.rows):
         notes.append(TIMED_APART)
+    if any(row.coverage.undecoded_share for row in results.rows):
+        notes.append(NOT_ALL_DECODED)
+    notes += row_notes(results) + release_notes(results)
     counts = (sum(row.facts[key] for row in rows) for key in ("retimed_items", "stalled_items"))
-    devices, shares = ([row.facts[key] for row in rows] for key in ("device", "outside_device"))
-    return notes + stall_notes(*counts) + device_notes(devices, shares)
+    return notes + stall_notes(*counts) + host_notes(row.facts["outside_device"] for row in rows)
 
 
 def failure_notes(cells: list[Cell]) -> list[str]:
@@ -145,6 +188,8 @@ def under_main_table(results: Results, reasons: list[str]) -> list[str]:
         )
     if any(cell.score in JUDGED for cell in cells):
         notes.append("For stories the accuracy column holds the judge's mean score, from 1 to 5.")
+    if judges := comma_list(row.facts["judge"] for row in rows if row.facts["judge"]):
+        notes.append(f"The model that answered as the judge: {judges}.")
     verdicts = (verdict_on(row, metric) for row in results.rows for metric in grid.columns)
     if any(verdict and verdict.word != NOT_COMPARABLE for verdict in verdicts):
         notes.append(RULE)
@@ -161,6 +206,11 @@ def under_paired_table(results: Results) -> list[str]:
         "α is TPF over the baseline's, minus 1; r is the time of a pass over the baseline's. A "
         "decoder is faster than its baseline when α − (r − 1) is above 0.",
     ]
+    if any(row.facts.get("answers_compared") is not None for row in results.rows):
+        notes.append(
+            "The last column compares each decoder's batched run with its own timed run, and not "
+            "with the baseline."
+        )
     notes += clock_note("r", (row.facts.get("r_clock") for row in results.rows))
     if results.grid.denoising_only:
         notes.append("α and r count denoising passes only, unlike the TPF of the table above.")

@@ -1,6 +1,7 @@
 """Measures each cell of a grid from its stored runs."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,14 +9,29 @@ from typing import Any
 
 from dllm_bench.errors import StorageError
 from dllm_bench.metrics import estimates, totals
-from dllm_bench.metrics.comparison import are_times_comparable, compare, shared_keys
-from dllm_bench.metrics.dynamics import curves, dynamics
+from dllm_bench.metrics.comparison import Pair
+from dllm_bench.metrics.dynamics import curves_with_intervals, dynamics, flip_estimate
 from dllm_bench.metrics.intervals import Estimate, equal_weight_mean
+from dllm_bench.metrics.likeness import Aspect, judges_of
 from dllm_bench.metrics.promotion import block_diagnostics
-from dllm_bench.metrics.timing import are_side_by_side, stall_counts
-from dllm_bench.metrics.totals import RunData
+from dllm_bench.metrics.run_data import RunData
+from dllm_bench.metrics.timing import stall_counts
+from dllm_bench.report import remarks
 from dllm_bench.report.grid import MEAN, Cell, Grid
 from dllm_bench.store.folder import RunFolder
+
+FROM_ALL_ITEMS = ("accuracy", "own_accuracy", "accuracy_change", "mcnemar_p")
+TIME_RATIOS = (
+    *("speedup", "decode_speedup", "latency_ratio", "r", "r_wall", "predicted_speedup"),
+    *("break_even_margin", "break_even_margin_fit"),
+)
+
+
+def aspect_of(metric: str) -> Aspect:
+    """What two runs must have in common for their values of this metric to be compared."""
+    if metric in FROM_ALL_ITEMS:
+        return Aspect.SCORES
+    return Aspect.TIMES if metric in (*TIME_RATIOS, "tps", "throughput") else Aspect.COUNTS
 
 
 @dataclass(frozen=True)
@@ -26,6 +42,7 @@ class Coverage:
     lists_whole_task: bool = False
     paired_speed_items: int = 0
     error_share: float = 0.0  # of the answers that were tried
+    undecoded_share: float = 0.0  # of those that were tried for speed
 
 
 @dataclass
@@ -41,6 +58,22 @@ class Result:
     coverage: Coverage = field(default_factory=Coverage)
     tasks: list["Result"] = field(default_factory=list)  # the rows that a mean averages
     decoder: str = ""  # the name of its config file
+    display: dict[str, str] = field(default_factory=dict)  # the label and colour in that file
+    keys: dict[str, frozenset[str]] = field(default_factory=dict)  # the answers behind each value
+    unlike: dict[Aspect, str] = field(default_factory=dict)  # why it is not compared with baseline
+    remarks: list[str] = field(default_factory=list)
+    is_partial: bool = False  # whether some item that was asked for is still to be done
+
+    def add(self, values: dict[str, Estimate | None], keys: Iterable[str]) -> None:
+        found = {metric: estimate for metric, estimate in values.items() if estimate is not None}
+        self.values |= found
+        self.keys |= dict.fromkeys(found, frozenset(keys))
+
+    def can_be_best(self, metric: str) -> bool:
+        """Not by a number that was measured otherwise, or that failures may have raised."""
+        aspect = aspect_of(metric)
+        is_flattered = aspect is not Aspect.SCORES and self.coverage.undecoded_share > 0
+        return aspect not in self.unlike and not is_flattered
 
 
 @dataclass(frozen=True)
@@ -59,7 +92,8 @@ class Results:
         values = defaultdict(set)
         for row in self.rows:
             for metric, estimate in row.values.items():
-                values[row.cell.model, row.cell.task, metric].add(estimate.value)
+                if row.can_be_best(metric):
+                    values[row.cell.model, row.cell.task, metric].add(estimate.value)
         return {key: max(own) for key, own in values.items() if len(own) > 1}
 
     def by_panel(self) -> dict[tuple[str, str], list[Result]]:
@@ -80,20 +114,27 @@ class CellRuns:
 
     @classmethod
     def read(cls, cell: Cell, folder: Path) -> "CellRuns | None":
-        """None unless every run of the cell has begun. Items after a gap are left out."""
-        paths = {*cell.accuracy_runs, *cell.speed_runs}
+        """None unless every run of the cell has begun."""
+
+        def pooled(paths: list[str], limit: int | None) -> RunData:
+            return RunData.pooled([RunData.read(RunFolder(folder / p), limit=limit) for p in paths])
+
+        if not cell.accuracy_runs or not cell.speed_runs:
+            return None
         try:
-            runs = {path: RunData.read_unbroken(RunFolder(folder / path)) for path in paths}
+            accuracy = pooled(cell.accuracy_runs, cell.accuracy_limit)
+            if (cell.speed_runs, cell.speed_limit) == (cell.accuracy_runs, cell.accuracy_limit):
+                return cls(accuracy, accuracy)
+            return cls(accuracy, pooled(cell.speed_runs, cell.speed_limit))
         except StorageError:
             return None
-        kinds = (cell.accuracy_runs, cell.speed_runs)
-        return cls(*(RunData.pooled([runs[p] for p in kind]) for kind in kinds)) if runs else None
 
     @property
-    def conditions(self) -> dict[str, Any]:
-        """Two cells are compared only if these are equal; a table may mix several commands."""
-        ignored = dict.fromkeys(("seed", "data_seed", "protocol"))
-        return self.speed.manifest["identity"]["conditions"] | ignored
+    def is_partial(self) -> bool:
+        if self.status == "ungraded":
+            return bool(self.accuracy.scored)
+        is_untried = len(self.speed.samples) + self.speed.undecoded < self.speed.asked
+        return self.status == "incomplete" and (self.accuracy.is_partial or is_untried)
 
     @property
     def status(self) -> str:
@@ -105,37 +146,49 @@ def without_intervals(numbers: dict[str, Any]) -> dict[str, Estimate | None]:
     return {key: Estimate(number) for key, number in numbers.items() if isinstance(number, float)}
 
 
-def own_values(data: CellRuns, cell: Cell, grid: Grid) -> dict[str, Estimate | None]:
-    speed, run = totals.speed(data.speed), data.speed
-    if grid.denoising_only:
-        speed |= {"tps": speed["decode_tps"], "tpf": speed["tpf_serving"]}
-    values = without_intervals({key: speed[key] for key in ("tps", "tpf")} | dynamics(run.traces))
-    values |= without_intervals(block_diagnostics(run.samples.values()))
+def add_own_values(row: Result, data: CellRuns, grid: Grid) -> None:
+    run, accuracy = data.speed, data.accuracy
+    scores = {"accuracy": row.cell.score}
+    if row.cell.score != estimates.CORRECT:
+        scores["own_accuracy"] = estimates.CORRECT
+    for metric, score in scores.items():
+        estimate = estimates.score_estimate(accuracy, score)
+        row.add({metric: estimate}, estimates.scores_by_key(accuracy, score))
+
+    speed = totals.speed(run)
     per_answer = {key: totals.ratio(speed[key], len(run.samples)) for key in ("passes", "edits")}
-    values |= without_intervals(per_answer)
-    if cell.score != estimates.CORRECT:
-        values["own_accuracy"] = estimates.score_estimate(data.accuracy)
-    return values | {"accuracy": estimates.score_estimate(data.accuracy, cell.score)}
+    row.add(without_intervals(block_diagnostics(run.samples.values()) | per_answer), run.samples)
+    passes, clock = "passes", "seconds"
+    if grid.denoising_only:
+        passes, clock = "serving_passes", totals.pass_clock(run.with_samples(run.timings))
+    tpf = estimates.rate_estimate(run, run.samples, "answer_tokens", passes)
+    row.add({"tpf": tpf}, run.samples)
+    tps = estimates.rate_estimate(run, run.timings, "answer_tokens", clock)
+    row.add({"tps" if run.is_timed else "throughput": tps}, run.timings)
+
+    traced = without_intervals(dynamics(list(run.traces.values())))
+    traced["flip_rate"] = flip_estimate(run, run.traces)
+    traced["flip_rate_canvas"] = flip_estimate(run, run.traces, "canvas_flips", "canvas_pairs")
+    row.add(traced, run.traces)
 
 
-def relative_values(
-    data: CellRuns, baseline: CellRuns, cell: Cell, grid: Grid
-) -> dict[str, Estimate | None]:
-    pass_clock = totals.pass_clock(data.speed, baseline.speed)
-    clock = pass_clock if grid.denoising_only else "seconds"
-    values = without_intervals(compare(data.speed, baseline.speed))
-    if data is baseline:
-        return values
-
-    def relative(top: str, bottom: str) -> Estimate | None:
-        return estimates.relative_rate(data.speed, baseline.speed, top, bottom)
-
-    change, p = estimates.score_difference(data.accuracy, baseline.accuracy, cell.score)
-    values |= {
-        "speedup": relative("answer_tokens", clock),
-        "r": relative(pass_clock, "passes"),
-    }
-    return values | without_intervals({"mcnemar_p": p}) | {"accuracy_change": change}
+def add_relative_values(row: Result, scores: Pair, speeds: Pair, grid: Grid) -> None:
+    columns = speeds.columns()
+    counts = without_intervals({key: columns.get(key) for key in ("alpha", "alpha_fit")})
+    times = without_intervals({key: columns.get(key) for key in TIME_RATIOS})
+    if speeds.run is not speeds.baseline:  # a baseline's own ratios have no interval
+        counts = {"alpha": speeds.alpha(), "alpha_fit": speeds.alpha_fit()}
+        clock = speeds.pass_clock if grid.denoising_only else "seconds"
+        times["speedup"] = speeds.timed_rate("answer_tokens", clock)
+        times["r"] = speeds.timed_rate(speeds.pass_clock, "passes")
+        change, p = scores.score_change(row.cell.score)
+        changes = without_intervals({"mcnemar_p": p}) | {"accuracy_change": change}
+        row.add(changes, scores.score_changes(row.cell.score))
+    row.add(counts, speeds.keys)
+    if speeds.timings:
+        row.add(times, speeds.timings.keys)
+        row.facts |= {key: columns[key] for key in ("r_clock", "side_by_side")}
+        row.is_timed_apart = not speeds.timings.is_in_turn
 
 
 def facts_of(data: CellRuns, cell: Cell) -> dict[str, Any]:
@@ -143,33 +196,39 @@ def facts_of(data: CellRuns, cell: Cell) -> dict[str, Any]:
     conditions = speed.manifest["identity"]["conditions"]
     both = accuracy.samples.keys() & speed.samples.keys()
     changed = sum(accuracy.samples[key]["text"] != speed.samples[key]["text"] for key in both)
+    own_speed = totals.speed(speed)
     return {
-        "n": len({line["id"] for line in accuracy.verdicts.values()}),
+        "n": accuracy.count_items(accuracy.scored),
+        "answers": len(accuracy.scored),
         "seeds": len(cell.accuracy_runs),
-        "speed_n": len({line["id"] for line in speed.samples.values()}),
+        "speed_n": speed.count_items(speed.samples),
+        "speed_answers": len(speed.samples),
         "traced_n": len(speed.traces),
+        "decoder_errors": len(accuracy.failed),
         "answers_compared": len(both) if cell.accuracy_runs != cell.speed_runs else None,
         "answers_changed": changed if cell.accuracy_runs != cell.speed_runs else None,
-        "flip_scope": dynamics(speed.traces).get("flip_scope"),
+        "flip_scope": dynamics(list(speed.traces.values())).get("flip_scope"),
         **{key: conditions[key] for key in ("protocol", "gen_length", "stop_at_eos", "dtype")},
         "source": speed.manifest["config"]["model"]["source"],
-        "device": " + ".join(sorted(speed.devices)),
+        **{key: own_speed[key] for key in ("device", "release", "batch_size", "pass_clock")},
         "device_type": conditions["device_type"],
-        "pass_clock": totals.clock_name(speed),
-        "outside_device": totals.outside_device(speed) if speed.is_timed else None,
+        "outside_device": own_speed["outside_device"] if speed.is_timed else None,
+        "judge": ", ".join(sorted(judges_of(accuracy))) or None,
         **stall_counts(speed),
     }
 
 
-def coverage_of(data: CellRuns, cell: Cell, baseline: CellRuns | None) -> Coverage:
-    accuracy, limit = data.accuracy, data.accuracy.manifest["config"]["limit"]
+def coverage_of(data: CellRuns, cell: Cell, speeds: Pair | None) -> Coverage:
+    accuracy = data.accuracy
+    limit = cell.accuracy_limit or accuracy.manifest["config"]["limit"]
     listed = accuracy.asked // len(cell.accuracy_runs)
-    paired = shared_keys(data.speed, baseline.speed) if baseline else []
+    timed = speeds.timings.keys if speeds and speeds.timings else set()
     return Coverage(
         listed,
         lists_whole_task=limit is None or listed < limit,
-        paired_speed_items=len({data.speed.samples[key]["id"] for key in paired}),
+        paired_speed_items=data.speed.count_items(timed),
         error_share=accuracy.error_share,
+        undecoded_share=data.speed.undecoded_share,
     )
 
 
@@ -178,20 +237,30 @@ def measure_cell(
 ) -> Result:
     if data is None:
         return Result(cell, "failed" if cell.failure else "not run")
-    values = own_values(data, cell, grid)
-    facts = facts_of(data, cell)
-    if baseline and baseline.conditions == data.conditions:
-        values |= relative_values(data, baseline, cell, grid)
-        if are_times_comparable(data.speed, baseline.speed):
-            shared = shared_keys(data.speed, baseline.speed)
-            facts["r_clock"] = totals.clock_name(data.speed, baseline.speed)
-            facts["side_by_side"] = are_side_by_side(data.speed, baseline.speed, shared)
-    status = "failed" if cell.failure and not data.accuracy.samples else data.status
-    found = {key: estimate for key, estimate in values.items() if estimate is not None}
-    is_timed_apart = not facts.get("side_by_side", True)
-    curve, coverage = curves(data.speed.traces), coverage_of(data, cell, baseline)
-    decoder = data.speed.manifest["names"]["decoder"]
-    return Result(cell, status, found, facts, curve, is_timed_apart, coverage, decoder=decoder)
+    manifest = data.speed.manifest
+    row = Result(
+        cell,
+        status="failed" if cell.failure and not data.accuracy.samples else data.status,
+        facts=facts_of(data, cell),
+        curve=curves_with_intervals(data.speed),
+        decoder=manifest["names"]["decoder"],
+        display=manifest.get("display", {}),
+        is_partial=data.is_partial,
+    )
+    add_own_values(row, data, grid)
+    row.remarks = cell.remarks + remarks.about_items(data.accuracy)
+    row.remarks += remarks.about_timings(data.speed)
+    speeds = None
+    if baseline:
+        scores = Pair(data.accuracy, baseline.accuracy, cell.own_options)
+        speeds = Pair(data.speed, baseline.speed, cell.own_options)
+        add_relative_values(row, scores, speeds, grid)
+        if data is not baseline:
+            row.unlike = remarks.reasons_unlike(speeds, scores)
+            row.remarks += remarks.about_likeness(row.unlike, str(cell.baseline))
+            row.remarks += remarks.about_turns(speeds)
+    row.coverage = coverage_of(data, cell, speeds)
+    return row
 
 
 def mean_row(cell: Cell, rows: list[Result]) -> Result:
@@ -201,9 +270,18 @@ def mean_row(cell: Cell, rows: list[Result]) -> Result:
     values = {key: equal_weight_mean([row.values[key] for row in rows]) for key in keys}
     is_whole = all(row.status == "complete" for row in rows)
     status = "complete" if is_whole else "incomplete" if values else "not run"
-    is_timed_apart = any(row.is_timed_apart for row in rows)
-    decoder = max((row.decoder for row in rows), default="")
-    return Result(cell, status, values, is_timed_apart=is_timed_apart, tasks=rows, decoder=decoder)
+    return Result(
+        cell,
+        status,
+        values,
+        is_timed_apart=any(row.is_timed_apart for row in rows),
+        coverage=Coverage(undecoded_share=max(row.coverage.undecoded_share for row in rows)),
+        tasks=rows,
+        decoder=max(row.decoder for row in rows),
+        display=max((row.display for row in rows), key=len),
+        unlike={aspect: why for row in rows for aspect, why in row.unlike.items()},
+        is_partial=any(row.is_partial for row in rows),
+    )
 
 
 def measure(grid: Grid, folder: Path) -> Results:

@@ -11,19 +11,16 @@ import pandas as pd
 from dllm_bench.errors import StorageError
 from dllm_bench.metrics import totals
 from dllm_bench.metrics.baselines import Baselines
-from dllm_bench.metrics.comparison import compare
+from dllm_bench.metrics.comparison import Pair
 from dllm_bench.metrics.dynamics import curves, dynamics
-from dllm_bench.metrics.estimates import (
-    interval_columns,
-    relative_rate,
-    score_difference,
-    score_estimate,
-)
+from dllm_bench.metrics.estimates import further_scores, interval_columns, score_estimate
 from dllm_bench.metrics.promotion import block_diagnostics
+from dllm_bench.metrics.run_data import RunData
 from dllm_bench.metrics.timing import stall_counts
-from dllm_bench.metrics.totals import RunData
+from dllm_bench.report import remarks
 from dllm_bench.report.files import csv_text, write_file
-from dllm_bench.store.folder import TRACES, RunFolder, find_runs
+from dllm_bench.report.versions import version_tags
+from dllm_bench.store.folder import RunFolder, find_runs
 
 logger = logging.getLogger(__name__)
 LONGEST_OPTION = 40
@@ -43,12 +40,19 @@ COLUMNS = """
     accuracy_low accuracy_high accuracy_change accuracy_change_low accuracy_change_high mcnemar_p
     speedup_low speedup_high kernels folder side_by_side retimed_items stalled_items
     pass_clock outside_device r_clock r_wall positions_per_token candidates shadows remasked edits
+    batch_size release timed_n paired_timed_n undecoded decoder_errors after_gap label version
+    created notes
 """.split()  # noqa: SIM905
 
 
 def option_text(key: str, value: Any) -> str:
     text = value if isinstance(value, str) and value.isprintable() else json.dumps(value)
     return f"{key}={text if len(text) <= LONGEST_OPTION else f'...{text[-LONGEST_OPTION:]}'}"
+
+
+def label_of(run: RunFolder) -> str:
+    """What the decoder's file calls it, or else that file's name."""
+    return run.manifest.get("display", {}).get("label") or run.manifest["names"]["decoder"]
 
 
 def describe(run: RunFolder) -> dict[str, Any]:
@@ -65,24 +69,42 @@ def describe(run: RunFolder) -> dict[str, Any]:
         "source": manifest["config"]["model"]["source"],
         "data": manifest["config"]["task"].get("data") or manifest["config"]["task"].get("hub"),
         "run": run.path.name,
+        "label": label_of(run),
+        "created": manifest["created"],
     }
 
 
-def summary_row(run: RunFolder, data: RunData, baseline: RunData | None) -> dict[str, Any]:
-    row = describe(run) | totals.quality(data) | totals.speed(data) | dynamics(data.traces)
+def paired_columns(pair: Pair) -> dict[str, Any]:
+    columns = pair.columns()
+    if pair.baseline is pair.run:
+        return columns
+    change, p = pair.score_change()
+    columns |= interval_columns("accuracy_change", change)
+    columns |= interval_columns("speedup", pair.timed_rate("answer_tokens", "seconds"))
+    return columns | {"mcnemar_p": p}
+
+
+def summary_row(
+    run: RunFolder, data: RunData, pair: Pair | None, nearest: RunFolder | None = None
+) -> dict[str, Any]:
+    """`nearest` is a run of the baseline decoder that is too unlike to be this run's baseline."""
+    row = describe(run) | totals.quality(data) | totals.speed(data)
+    row |= interval_columns("accuracy", score_estimate(data))
+    row |= dynamics(list(data.traces.values()))
     row |= block_diagnostics(data.samples.values()) | stall_counts(data)
-    row = interval_columns("accuracy", score_estimate(data)) | row
-    if baseline:
-        row |= compare(data, baseline)
-    if baseline and baseline is not data:
-        difference, p = score_difference(data, baseline)
-        speedup = relative_rate(data, baseline, "answer_tokens", "seconds")
-        row |= (
-            interval_columns("accuracy_change", difference)
-            | interval_columns("speedup", speedup)
-            | {"mcnemar_p": p}
-        )
-    return totals.scores(data) | row
+    # A run that an earlier release began may go on with other kernels than its identity names.
+    kernels = {timing["kernels"] for timing in data.timings.values() if "kernels" in timing}
+    row["kernels"] = " + ".join(sorted(kernels)) or row["kernels"]
+    notes = remarks.about_items(data) + remarks.about_timings(data)
+    if pair:
+        row |= paired_columns(pair)
+        if pair.baseline is not data:
+            baseline = pair.baseline.manifest["names"]["decoder"]
+            notes += remarks.about_likeness(remarks.reasons_unlike(pair, pair), baseline)
+            notes += remarks.about_turns(pair)
+    elif nearest:
+        notes += remarks.about_missing_baseline(data, RunData.read(nearest))
+    return further_scores(data) | row | {"notes": " ".join(notes)}
 
 
 def summary_rows(
@@ -90,26 +112,28 @@ def summary_rows(
 ) -> list[dict[str, Any]]:
     """`others` may hold the baselines; `only` narrows a run to some items.
 
-    No more than a run and its baseline are in memory at once.
+    Only a few runs are in memory at once.
     """
     baselines, by_baseline = Baselines(others), defaultdict(list)
     for run in runs:
         by_baseline[baselines.of(run)].append(run)
-    rows = {}
+    rows, versions = {}, version_tags(runs)
     for baseline, compared in by_baseline.items():
         theirs = RunData.read(baseline) if baseline else None
         for run in compared:
             is_read = run == baseline and not only
             data = theirs if theirs and is_read else RunData.read(run, (only or {}).get(run.path))
-            row = summary_row(run, data, data if run == baseline else theirs)
-            rows[run] = row | {"baseline": baseline and baseline.path.name}
+            pair = Pair(data, data if run == baseline else theirs) if theirs else None
+            row = summary_row(run, data, pair, None if pair else baselines.nearest(run))
+            row["baseline"] = baseline.path.name if baseline else None
+            rows[run] = row | {"version": versions.get(run, "")}
     return [rows[run] for run in runs]
 
 
 def to_frame(rows: list[dict[str, Any]]) -> pd.DataFrame:
     further = sorted({name for row in rows for name in row} - set(COLUMNS))
     frame = pd.DataFrame(rows, columns=COLUMNS + further)
-    return frame.astype({"paired_n": "Int64", "flip_pairs": "Int64"})
+    return frame.astype(dict.fromkeys(("paired_n", "paired_timed_n", "flip_pairs"), "Int64"))
 
 
 def readable_runs(root: Path) -> tuple[list[RunFolder], int]:
@@ -133,13 +157,17 @@ def summary_frame(root: Path, runs: list[RunFolder]) -> pd.DataFrame:
     """Its index holds each row's place in `runs`."""
     frame = to_frame(summary_rows(runs, runs))
     frame["folder"] = [folder_of(run, root) for run in runs]
-    return frame.sort_values(["model", "task", "decoder", "options", "seed"])
+    return frame.sort_values(
+        ["model", "task", "decoder", "options", "batch_size", "seed", "created"]
+    )
 
 
 def write_summary(root: Path, runs: list[RunFolder]) -> pd.DataFrame:
     frame = summary_frame(root, runs).reset_index(drop=True)
     stages = [
-        {"run": run.path.name} | row for run in runs for row in curves([*run.read(TRACES).values()])
+        {"run": run.path.name} | row
+        for run in runs
+        for row in curves(list(RunData.read(run).traces.values()))
     ]
     write_file(root / "summary.csv", csv_text(frame))
     write_file(root / "curves.csv", csv_text(pd.DataFrame(stages, columns=CURVE_COLUMNS)))

@@ -8,12 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from dllm_bench.metrics.estimates import JUDGED, interval_columns
+from dllm_bench.metrics.estimates import CORRECT, JUDGED, interval_columns
 from dllm_bench.metrics.intervals import Estimate
+from dllm_bench.metrics.likeness import Aspect
 from dllm_bench.report import notes
 from dllm_bench.report.grid import Cell, Metric
 from dllm_bench.report.markup import CellItems, Column, Lines, Marked, Table, estimate_text
-from dllm_bench.report.results import Result, Results
+from dllm_bench.report.remarks import size_text
+from dllm_bench.report.results import FROM_ALL_ITEMS, TIME_RATIOS, Result, Results, aspect_of
 from dllm_bench.report.verdicts import verdict_on
 
 # Heading and number format.
@@ -23,6 +25,7 @@ METRICS = {
     "accuracy_change": ("Accuracy change", "+z.1f"),
     "mcnemar_p": ("McNemar p", ".2g"),
     "tps": ("TPS", "z.1f"),
+    "throughput": ("Throughput", "z.1f"),
     "speedup": ("Speed-up", "z.2f"),
     "latency_ratio": ("Latency ratio", "z.2f"),
     "tpf": ("TPF", "z.2f"),
@@ -42,13 +45,13 @@ PAIRED = (
     *("own_accuracy", "accuracy_change", "mcnemar_p", "tpf", "latency_ratio", "alpha", "alpha_fit"),
     *("r", "break_even_margin", "predicted_speedup", "flip_rate"),
 )
-WITH_INTERVALS = ("accuracy", "own_accuracy", "accuracy_change", "speedup", "r")
-HIGHER_IS_BETTER = ("accuracy", "own_accuracy", "tps", "speedup", "latency_ratio", "tpf")
-FROM_ALL_ITEMS = ("accuracy", "own_accuracy", "accuracy_change", "mcnemar_p")
-TIME_RATIOS = (
-    *("speedup", "latency_ratio", "r", "predicted_speedup"),
-    *("break_even_margin", "break_even_margin_fit"),
+WITH_INTERVALS = (
+    *("accuracy", "own_accuracy", "accuracy_change", "speedup", "r"),
+    *("alpha", "alpha_fit", "flip_rate", "flip_rate_canvas"),
 )
+# Their intervals are in the CSV file and the figures only, to keep the tables narrow.
+WITH_UNPRINTED_INTERVALS = ("tps", "tpf", "throughput")
+HIGHER_IS_BETTER = ("accuracy", "own_accuracy", "tps", "speedup", "latency_ratio", "tpf")
 FURTHER = (
     *("promoted_final_on_entry", "promoted_final", "fresh_final"),
     *("promoted_survival", "fresh_survival", "passes_per_block", "live_1"),
@@ -57,7 +60,8 @@ FURTHER = (
 
 def is_best(results: Results, row: Result, metric: str) -> bool:
     highest = results.highest.get((row.cell.model, row.cell.task, metric))
-    return metric in HIGHER_IS_BETTER and row.values[metric].value == highest
+    is_highest = row.can_be_best(metric) and row.values[metric].value == highest
+    return metric in HIGHER_IS_BETTER and is_highest
 
 
 def items_of(results: Results, row: Result, metric: str) -> CellItems | None:
@@ -67,9 +71,26 @@ def items_of(results: Results, row: Result, metric: str) -> CellItems | None:
 
     cell = row.cell
     compared = results.cells.get((cell.model, cell.task, cell.baseline))
-    baseline = runs(compared) if compared else ()
+    is_alike = Aspect.SCORES not in row.unlike  # the items are shown as won or lost
+    baseline = runs(compared) if compared and is_alike else ()
     title = f"{cell.model} on {cell.task}: {cell.method}"
-    return CellItems(title, runs(cell), baseline, cell.score) if runs(cell) else None
+    score = CORRECT if metric == "own_accuracy" else cell.score
+    return CellItems(title, runs(cell), baseline, score, row.keys[metric]) if runs(cell) else None
+
+
+def marks(row: Result, metric: str) -> str:
+    """The signs that point to the notes under the table."""
+    signs = []
+    is_score = aspect_of(metric) is Aspect.SCORES
+    if metric.startswith("flip") and row.facts.get("flip_scope") == "block":
+        signs.append("*")
+    if row.is_partial and (is_score or row.status != "ungraded"):
+        signs.append("†")
+    if metric in TIME_RATIOS and row.is_timed_apart:
+        signs.append("‡")
+    if not is_score and row.coverage.undecoded_share:
+        signs.append("§")
+    return "".join(signs)
 
 
 def number(results: Results, row: Result, metric: str) -> str:
@@ -78,10 +99,9 @@ def number(results: Results, row: Result, metric: str) -> str:
     style = METRICS[metric][1]
     if row.cell.score in JUDGED and metric.startswith("accuracy"):
         style = style.replace("1", "2")
-    is_narrow = metric.startswith("flip") and row.facts.get("flip_scope") == "block"
-    is_apart = metric in TIME_RATIOS and row.is_timed_apart
-    text = estimate_text(estimate, style)
-    text += "*" * is_narrow + "†" * (row.status == "incomplete") + "‡" * is_apart
+    if metric not in WITH_INTERVALS:
+        estimate = Estimate(estimate.value)
+    text = estimate_text(estimate, style) + marks(row, metric)
     return Marked.of(text, is_best(results, row, metric), items_of(results, row, metric))
 
 
@@ -136,14 +156,18 @@ def main_table(results: Results) -> Table:
 
 def counts(row: Result) -> dict[str, str]:
     facts = row.facts
-    seeds = f" × {facts['seeds']} seeds" if facts.get("seeds", 1) > 1 else ""
-    is_twice = facts.get("answers_compared") is not None
+
+    def size(items: int, answers: int) -> str:
+        return str(items) if facts["seeds"] == 1 else size_text(items, answers, facts["seeds"])
+
+    if not facts:
+        return {"Items": "", "Speed items": "", notes.TWO_RUNS_DIFFER: ""}
+    is_twice = facts["answers_compared"] is not None
+    differing = f"{facts['answers_changed']} of {facts['answers_compared']}"
     return {
-        "Items": f"{facts['n']}{seeds}" if facts else "",
-        "Speed items": f"{facts['speed_n']}{seeds}" if is_twice else "",
-        "Answers changed": "{answers_changed} of {answers_compared}".format_map(facts)
-        if is_twice
-        else "",
+        "Items": size(facts["n"], facts["answers"]),
+        "Speed items": size(facts["speed_n"], facts["speed_answers"]) if is_twice else "",
+        notes.TWO_RUNS_DIFFER: differing if is_twice else "",
     }
 
 
@@ -173,21 +197,26 @@ def paired_table(results: Results) -> Table:
     return Table(title, *table, notes.under_paired_table(results), protocol=notes.protocol(results))
 
 
+def cell_record(results: Results, row: Result) -> dict[str, Any]:
+    """Every number that the two tables give for one cell."""
+    cell = row.cell
+    record: dict[str, Any] = {"task": cell.task, "method": cell.method, "model": cell.model}
+    record["status"] = row.status
+    for metric in (*METRICS, *FURTHER):
+        estimate = row.values.get(metric)
+        if metric in (*WITH_INTERVALS, *WITH_UNPRINTED_INTERVALS):
+            record |= interval_columns(metric, estimate)
+        else:
+            record[metric] = estimate.value if estimate else None
+    for metric in results.grid.columns if results.grid.is_paper else []:
+        record[f"published_{metric}"] = cell.published.get(metric)
+        if metric in ("accuracy", "speedup"):
+            word, reason = verdict_on(row, metric) or (None, None)
+            record |= {f"{metric}_verdict": word, f"{metric}_reason": reason}
+    record |= row.facts
+    record |= {"baseline": cell.baseline, "score": cell.score, "tiny": results.grid.is_tiny}
+    return record | {"failure": cell.failure, "notes": " ".join(row.remarks) or None}
+
+
 def to_frame(results: Results) -> pd.DataFrame:
-    """Every number of both tables, a row for each cell."""
-    records = []
-    for row in results.rows:
-        cell, record = row.cell, dict[str, Any]()
-        for metric in (*METRICS, *FURTHER):
-            estimate: Estimate | None = row.values.get(metric)
-            record |= interval_columns(metric, estimate) if metric in WITH_INTERVALS else {}
-            record[metric] = estimate and estimate.value
-        for metric in results.grid.columns if results.grid.is_paper else []:
-            record[f"published_{metric}"] = cell.published.get(metric)
-            if metric in ("accuracy", "speedup"):
-                word, reason = verdict_on(row, metric) or (None, None)
-                record |= {f"{metric}_verdict": word, f"{metric}_reason": reason}
-        head = {"task": cell.task, "method": cell.method, "model": cell.model, "status": row.status}
-        tail = {"baseline": cell.baseline, "score": cell.score, "tiny": results.grid.is_tiny}
-        records.append(head | record | row.facts | tail | {"failure": cell.failure})
-    return pd.DataFrame(records).convert_dtypes()
+    return pd.DataFrame([cell_record(results, row) for row in results.rows]).convert_dtypes()

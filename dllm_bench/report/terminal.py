@@ -8,7 +8,14 @@ import pandas as pd
 from tabulate import tabulate
 
 from dllm_bench.report.markup import Table, visible
-from dllm_bench.report.notes import TIMED_APART, clock_note, device_notes, stall_notes
+from dllm_bench.report.notes import (
+    NOT_ALL_DECODED,
+    TIMED_APART,
+    clock_note,
+    host_notes,
+    stall_notes,
+)
+from dllm_bench.report.remarks import remark_notes
 from dllm_bench.report.summary import COLUMNS
 
 # Column -> heading and number format. A column that is empty in every row is left out.
@@ -17,6 +24,7 @@ SHOWN = {
     "task": ("task", ""),
     "decoder": ("decoder", ""),
     "options": ("options", ""),
+    "version": ("version", ""),
     "n": ("n", ""),
     "accuracy": ("accuracy", ".1f"),
     "coherence": ("coherence", ".2f"),
@@ -38,7 +46,13 @@ SHOWN = {
     "error_rate": ("error %", ".1f"),
 }
 # Each of these is printed under the table if all rows agree on it, and otherwise as a column.
-CONDITIONS = ("protocol", "stop_at_eos", "gen_length", "seed", "dtype", "device", "status")
+CONDITIONS = (
+    *("protocol", "stop_at_eos", "gen_length", "seed", "dtype", "batch_size", "device"),
+    "status",
+)
+# Those of these that differ between the rows name a row in a note.
+NAMING = ("model", "task", "options", "version", "gen_length", "seed", "batch_size", "device")
+SPEEDS = ("tpf", "tps", "speedup", "throughput", "alpha_fit", "r")
 
 LEAST_WIDTH, MOST_WIDTH = 40, 160
 
@@ -54,15 +68,32 @@ def paragraph(text: str) -> str:
 def cell(row: dict[Any, Any], column: str, number_format: str) -> str:
     if pd.isna(row[column]):
         return ""
-    mark = "*" if column == "flip_rate" and row["flip_scope"] == "block" else ""
+    text = format(row[column], number_format)
+    if column == "flip_rate" and row["flip_scope"] == "block":
+        text += "*"
     if column in ("speedup", "r") and not row["side_by_side"]:
-        mark = "‡"
-    return format(row[column], number_format) + mark
+        text += "‡"
+    if column in SPEEDS and row["undecoded"]:
+        text += "§"
+    return text
+
+
+def row_notes(frame: pd.DataFrame) -> list[str]:
+    varied = [column for column in NAMING if frame[column].nunique() > 1]
+
+    def name(row: dict[Any, Any]) -> str:
+        words = (row[c] if isinstance(row[c], str) else f"{c}={row[c]}" for c in varied)
+        return " ".join(filter(None, [row["decoder"], *words]))
+
+    rows = frame.to_dict("records")
+    return remark_notes((name(row), row["notes"]) for row in rows if row["notes"])
 
 
 def render(frame: pd.DataFrame) -> str:
     shown = SHOWN | {name: (name, ".1f") for name in frame.columns if name not in COLUMNS}
     shown |= {name: (name, "") for name in CONDITIONS if frame[name].nunique() > 1}
+    if frame.duplicated(["decoder", *NAMING, "protocol", "stop_at_eos", "dtype"]).any():
+        shown |= {name: (name, "") for name in ("folder", "run") if frame[name].nunique() > 1}
     rows = frame.to_dict("records")
     columns = {
         heading: cells
@@ -78,10 +109,13 @@ def render(frame: pd.DataFrame) -> str:
         lines.append("* This flip rate covers the current block only.")
     if frame["side_by_side"].eq(False).any():
         lines.append(TIMED_APART)
+    if frame["undecoded"].any():
+        lines.append(NOT_ALL_DECODED)
+    lines += map(visible, row_notes(frame))
     lines += stall_notes(frame["retimed_items"].sum(), frame["stalled_items"].sum())
     if frame["pass_clock"].eq("device").any():
         lines += clock_note("TPS", ["wall"]) + clock_note("r", frame["r_clock"].dropna())
-    lines += device_notes(frame["device"], frame["outside_device"][frame["timed"]].dropna())
+    lines += host_notes(frame["outside_device"][frame["timed"]].dropna())
     return "\n".join(lines)
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from dllm_bench.metrics.decisions import FEWEST_ITEMS, MOST_ERRORS, UNDECIDED
 from dllm_bench.metrics.estimates import JUDGED
+from dllm_bench.metrics.likeness import Aspect
 from dllm_bench.report.grid import Metric
 from dllm_bench.report.results import Result
 
@@ -40,12 +41,16 @@ def reasons_not_comparable(row: Result, metric: Metric) -> list[str]:
         found.append("its data does not have the paper's number of items")
     if metric == "accuracy" and coverage.error_share > MOST_ERRORS:
         found.append("more than a tenth of its items ended in an error")
+    if metric == "speedup" and coverage.undecoded_share > MOST_ERRORS:
+        found.append("more than a tenth of its timed items ended in an error")
     if metric == "speedup" and row.facts["device_type"] != "cuda":
         found.append("it was not timed on a GPU")
     if metric == "accuracy" and metric not in row.values and row.facts["n"]:
         found.append("its answers lack this score")
-    if metric == "speedup" and metric not in row.values and coverage.paired_speed_items:
-        found.append("it and its baseline were not timed at batch 1 under the same conditions")
+    if metric == "speedup" and Aspect.TIMES in row.unlike:
+        found.append("it and its baseline were not timed under the same conditions")
+    elif metric == "speedup" and metric not in row.values and coverage.paired_speed_items:
+        found.append("its answers or its baseline's are all empty")
     return found
 
 
@@ -74,6 +79,8 @@ def verdict_on(row: Result, metric: Metric) -> CellVerdict | None:
         return CellVerdict(NOT_COMPARABLE, "; ".join(dict.fromkeys(reasons)))
     if fewest_items(row, metric) < FEWEST_ITEMS:
         return CellVerdict(UNDECIDED, f"it has fewer than {FEWEST_ITEMS} items to go on")
+    if metric == "speedup" and row.is_timed_apart:
+        return CellVerdict(UNDECIDED, "it and its baseline were not timed in turn")
     ours, published = row.values[metric], cell.published[metric]
     is_near = metric == "speedup" and abs(ours.value - published) <= SPEEDUP_TOLERANCE * published
     if ours.low is not None and not is_near and not ours.contains(published):

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
+from filelock import FileLock
 
 from dllm_bench.errors import StorageError
 from dllm_bench.report import tables
-from dllm_bench.report.claim_verdicts import ClaimVerdict, claims_table, write_claims
+from dllm_bench.report.claim_verdicts import ClaimVerdict, write_claims
 from dllm_bench.report.examples import TracedExample, traced_examples
 from dllm_bench.report.figures import write_figures
 from dllm_bench.report.files import write_file, write_tables
@@ -20,8 +21,10 @@ from dllm_bench.report.results import Results, measure
 from dllm_bench.report.summary import write_summary
 from dllm_bench.report.sweeps import sweep_grid
 from dllm_bench.store.folder import RunFolder
+from dllm_bench.store.writer import storage_errors
 
 logger = logging.getLogger(__name__)
+LOCK = ".report.lock"
 ANSWER_COLUMNS = ("Model", "Task", "Method", "Passes", "Verdict", "Answer")
 
 
@@ -86,17 +89,30 @@ def write_section(results: Results, root: Path) -> Section:
 
 
 def write_report(root: Path, runs: list[RunFolder]) -> Report:
+    """One process at a time, so that the last one to write has seen the other's results."""
+    lock = FileLock(root / LOCK)
+    with storage_errors(root):
+        lock.acquire()
+    try:
+        return write_files(root, runs)
+    finally:
+        lock.release()
+
+
+def write_files(root: Path, runs: list[RunFolder]) -> Report:
     summary = write_summary(root, runs)
     grids, unreadable = find_grids(root, runs)
     results = {grid.name: measure(grid, folder) for grid, folder in grids}
     sections = {name: write_section(table, root) for name, table in results.items()}
     claims, unreadable_claims = write_claims(root)
     frontiers, unreadable_frontiers = write_frontiers(root)
-    page = render_page(list(sections.values()), claims_table(claims) if claims else None, frontiers)
+    page = render_page(list(sections.values()), claims, frontiers)
     write_file(root / "report.html", page)
     names = [section.name for section in frontiers if section.settings] + list(sections)
     write_file(root / "tables.tex", latex_document([f"tables/{name}.tex" for name in names]))
-    written = "frontier.csv, frontier.md, " * bool(frontiers) + "summary.csv, tables/, figures/"
+    written = "summary.csv, tables/, figures/"
+    if frontiers:
+        written = f"frontier.csv, frontier.md, {written}"
     logger.info("Wrote %s and report.html in %s", written, root)
     unreadable += unreadable_claims + unreadable_frontiers
     return Report(summary, results, sections, unreadable, claims, frontiers)

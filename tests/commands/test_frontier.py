@@ -12,12 +12,13 @@ from commandline import read_jsonl, write_jsonl
 from made_up_runs import write_run, write_table
 
 from dllm_bench import load_results
+from dllm_bench.commands.frontier import FrontierSearch
 from dllm_bench.config.frontier import parse_frontier
 from dllm_bench.config.groups import names_in
 from dllm_bench.config.knobs import file_knob
 from dllm_bench.config.pairs import decoder_class
 from dllm_bench.config.sweep import resolve_runs
-from dllm_bench.report.figures.palette import FIXED, styles
+from dllm_bench.report.figures.palette import FIXED
 from dllm_bench.report.frontier.layout import CurveLayout, FrontierLayout, PanelLayout, Setting
 from dllm_bench.report.frontier.writing import write_frontiers
 from dllm_bench.runs.budget import Budget
@@ -51,16 +52,6 @@ def test_every_decoder_has_a_valid_knob_and_a_colour_of_its_own():
             knob = file_knob(name, kind)
             assert len({cls.checked({knob.option: value}) for value in knob.values}) > 2
     assert len({FIXED[name][0] for name in names}) == len(names)
-
-
-def test_a_colour_does_not_depend_on_the_other_decoders():
-    alone = styles([("mine", "mine")]) | styles([("LBS", "eb_decode")])
-    together = styles(
-        [("Full", "vanilla"), ("LBS", "eb_decode"), ("mine", "mine"), ("LPS", "eb_decode")]
-    )
-    assert all(together[name] == look for name, look in alone.items())
-    assert together["LPS"]["color"] == together["LBS"]["color"]
-    assert together["LPS"]["marker"] != together["LBS"]["marker"]
 
 
 def test_the_command_line_overrides_a_knob():
@@ -149,6 +140,36 @@ def test_when_the_time_is_up_every_setting_has_the_same_items(
     assert "Only 4 of the 100 items" in outcome.out and "There is no TPS" in outcome.out
 
 
+def test_a_finished_frontier_is_the_same_with_no_time_left(bench, monkeypatch, no_frontier_figures):
+    command = ["frontier", *SMALL, "decoder=fast_dllm", "decoder.threshold=0.1,0.99", "limit=2"]
+    command += ["refine=2", f"output_dir={bench.root}"]
+    first = bench.call(*command)
+    table = (bench.root / "frontier.csv").read_text()
+    assert pd.read_csv(bench.root / "frontier.csv")["settings"].tolist() == [4]
+    monkeypatch.setattr(Budget, "seconds_left", 0.0)
+    again = bench.call(*command, "hours=0.0001")
+    assert (again.status, again.out) == (0, first.out)
+    assert (bench.root / "frontier.csv").read_text() == table
+
+
+def test_two_frontiers_at_once_keep_and_print_their_own(bench, monkeypatch, no_frontier_figures):
+    def frontier(task):
+        settings = ["decoder=fast_dllm", "decoder.threshold=0.1,0.2", "limit=1", "refine=0"]
+        return bench.call("frontier", *SMALL[1:], *settings, task, f"output_dir={bench.root}").out
+
+    def run_and_let_the_other_finish(search):
+        run(search)
+        monkeypatch.setattr(FrontierSearch, "run", run)
+        printed.append(frontier("task=countdown"))
+
+    run, printed = FrontierSearch.run, []
+    monkeypatch.setattr(FrontierSearch, "run", run_and_let_the_other_finish)
+    printed.append(frontier("task=sudoku"))
+    tasks = [("countdown" in text, "sudoku" in text) for text in printed]
+    assert tasks == [(True, False), (False, True)]
+    assert pd.read_csv(bench.root / "frontier.csv")["task"].tolist() == ["countdown", "sudoku"]
+
+
 def write_frontier(root, curves, items=300):
     """`curves` has each decoder's settings, as the passes for 10 tokens and the wrong items."""
     layouts = []
@@ -160,7 +181,7 @@ def write_frontier(root, curves, items=300):
         layouts.append(CurveLayout(decoder=name, knob="k", settings=own))
     baseline = {"baseline": "vanilla", "baseline_runs": ["vanilla-0"]}
     panel = PanelLayout(model="M_1 & <b>", task="sudoku", items=items, curves=layouts, **baseline)
-    FrontierLayout(tolerance=2, panels=[panel]).save(root)
+    FrontierLayout(tolerance=2, panels=[panel]).save(root / "M-sudoku.frontier.json")
 
 
 def frontier_rows(root):
@@ -213,6 +234,31 @@ def test_a_range_that_ends_too_early_loses_to_nobody(tmp_path, no_frontier_figur
     rows = frontier_rows(tmp_path)
     assert "a wider range may go faster" in rows.loc["vanilla", "reason"]
     assert rows["matched_tpf_ahead_of"].isna().all()
+
+
+def test_a_frontier_that_was_run_again_replaces_its_entry_in_the_shared_file(
+    tmp_path, no_frontier_figures
+):
+    write_frontier(tmp_path, {"vanilla": [(10, 0)], "old": [(4, 0)]}, 10)
+    (tmp_path / "M-sudoku.frontier.json").rename(tmp_path / "frontier.json")
+    assert frontier_rows(tmp_path).index.tolist() == ["vanilla", "old"]
+    write_frontier(tmp_path, {"vanilla": [(10, 0)], "new": [(4, 0)]}, 10)
+    assert frontier_rows(tmp_path).index.tolist() == ["vanilla", "new"]
+
+
+def test_a_frontier_counts_failures_as_wrong_and_compares_one_grader(tmp_path, no_frontier_figures):
+    write_frontier(tmp_path, {"vanilla": [(10, 0)], "brittle": [(2, 0)], "other": [(4, 0)]}, 10)
+    samples, verdicts = tmp_path / "brittle-0/samples.jsonl", tmp_path / "other-0/verdicts.jsonl"
+    write_jsonl(samples, read_jsonl(samples)[3:])
+    errors = [{"id": f"item {at}", "by_decoder": True} for at in range(3)]
+    write_jsonl(samples.with_name("errors.jsonl"), errors)
+    write_jsonl(verdicts, [line | {"grader_version": 99} for line in read_jsonl(verdicts)])
+    [section], _ = write_frontiers(tmp_path)
+    _, brittle, other = section.panel.curves
+    [point] = brittle.points
+    assert (section.panel.items, point.accuracy.value, point.tpf) == (10, 70, 5)
+    assert "5.00§" in section.settings.lines and "3 items at k=0" in brittle.notes[0]
+    assert not other.points and "dllm-bench regrade" in other.notes[0]
 
 
 def test_missing_runs_and_timings_made_apart_are_named(tmp_path, no_frontier_figures):

@@ -104,8 +104,10 @@ def test_no_speed_up_across_devices_or_prompts(bench, change):
 
 def test_timings_from_unlike_devices_are_not_pooled(bench):
     bench.run("limit=2")
-    rewrite_samples(bench.folder, {}, {"device": "NVIDIA H100"})
-    assert math.isnan(bench.row()["tps"])
+    rewrite_samples(bench.folder, {}, {"device": "NVIDIA H100", "answer_tokens": 7, "seconds": 2})
+    row = bench.row()
+    assert (row["tps"], row["timed_n"], row["device"]) == (3.5, 1, "NVIDIA H100")
+    assert "from 1 of its 2 answers, since they were timed with different devices" in row["notes"]
 
 
 def test_the_baseline_is_the_protocols_vanilla_unless_another_is_named(bench):

@@ -4,6 +4,7 @@ import pytest
 from commandline import read_jsonl, write_jsonl
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up_runs import edit_log, write_sweep_run
 from scripted import answering, scripted, use_in_runs
 
 from dllm_bench.engine.stalls import Timing, excess_seconds
@@ -102,22 +103,38 @@ def test_time_that_follows_the_passes_or_the_positions_is_never_a_stall(work, co
     assert not any(excess_seconds(timings, 2))
 
 
-def test_a_row_added_later_is_marked_as_not_side_by_side(bench, no_figures):
-    sweep = ("-m", "task=sudoku", "limit=2")
-    assert "‡" not in bench.run(*sweep, "decoder=vanilla,fast_dllm").out
-    printed = bench.run(*sweep, "decoder=vanilla,fast_dllm,lsp").out
+def test_a_row_that_was_timed_apart_is_marked(bench, no_figures):
+    for decoder, turn in (("vanilla", "first"), ("fast_dllm", "first"), ("lsp", "later")):
+        write_sweep_run(bench.root, decoder, decoder, timing_id=turn)
+    printed = bench.call("report", bench.root).out
     marked = [line.split()[2] for line in printed.splitlines() if "‡" in line[1:]]
     assert (marked, "Not measured side by side" in printed) == (["lsp"], True)
     flags = bench.summary().set_index("decoder")["side_by_side"].to_dict()
     assert flags == {"vanilla": True, "fast_dllm": True, "lsp": False}
-    bench.call("report", bench.root)
     lines = (bench.root / "tables/sweep.md").read_text().splitlines()
     assert {"lsp" in line for line in lines if "‡" in line and line.startswith("|")} == {True}
 
 
-def test_runs_that_began_together_and_were_extended_apart_are_marked(bench):
-    bench.run("-m", "task=sudoku", "limit=1", "decoder=vanilla,fast_dllm")
-    for decoder in ("vanilla", "fast_dllm"):
-        printed = bench.run("task=sudoku", "limit=3", f"decoder={decoder}").out
-    assert "Not measured side by side" in printed
-    assert [len(read_jsonl(each / "samples.jsonl")) for each in bench.folders] == [3, 3]
+def test_each_row_is_compared_with_the_timings_that_it_took_turns_with(bench):
+    vanilla = write_sweep_run(bench.root, "vanilla", "vanilla", seconds=4.0)
+    write_sweep_run(bench.root, "early", "early", seconds=1.0)
+    later = {"timing_id": "later", "device": "another GPU"}
+    write_sweep_run(bench.root, "late", "late", seconds=1.0, **later)
+    again = [line | later | {"seconds": 3.0} for line in read_jsonl(vanilla / "samples.jsonl")]
+    write_jsonl(vanilla / "timings.jsonl", again)
+    rows = bench.summary().set_index("decoder")
+    assert rows["speedup"].to_dict() == {"early": 4, "late": 3, "vanilla": 1}
+    assert rows["side_by_side"].all()
+
+
+@pytest.mark.parametrize(("in_turn", "speedup", "timed"), [(8, 2, 8), (1, 60 / 59, 30)])
+def test_a_ratio_leaves_out_the_items_timed_apart_or_is_marked(bench, in_turn, speedup, timed):
+    write_sweep_run(bench.root, "vanilla", "vanilla", [1] * 30, seconds=2.0)
+    write_sweep_run(bench.root, "mine", "mine", [1] * 30)
+    apart = {"timing_id": "later", "seconds": 2.0}
+    edit_log(
+        bench.root, "mine", "samples", lambda s: s[:in_turn] + [x | apart for x in s[in_turn:]]
+    )
+    row = bench.summary().set_index("decoder").loc["mine"]
+    assert (row["speedup"], row["paired_timed_n"]) == (pytest.approx(speedup), timed)
+    assert row["side_by_side"] == (timed < 30) == ("timed in turn" in str(row["notes"]))

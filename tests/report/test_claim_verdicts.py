@@ -105,8 +105,10 @@ def changed_samples(**change):
         (lambda root: edit_log(root, "B-Ours", "samples", lambda _: []), "not been run (M on B)"),
         (lambda root: edit_log(root, "B-Ours", "samples", lambda s: s[:7] + s[8:]), "at least 8"),
         (lambda root: fail_items(root, "B-Ours", 41), "more than a tenth"),
-        (changed_samples(device="another GPU"), "same model of device"),
-        (changed_samples(prompt_hash="another"), "no item has been decoded for all"),
+        (changed_samples(device="another GPU"), "different devices (another GPU against"),
+        (changed_samples(prompt_hash="another"), "prompts differ"),
+        (changed_samples(timing_id="later"), "not timed in turn"),
+        (changed_samples(release="the next"), "different releases"),
         (changed_samples(answer_tokens=0), "not defined"),
     ],
 )
@@ -126,6 +128,45 @@ def test_answers_that_wait_for_a_grader_still_have_their_speed(tmp_path):
     assert verdict(tmp_path, metric="accuracy", above=-2).verdict == "undecided"
 
 
+def test_a_claim_on_time_rests_on_the_items_timed_in_turn_alone(tmp_path):
+    def apart_and_slow(lines):
+        return lines[:10] + [line | {"timing_id": "later", "seconds": 9.0} for line in lines[10:]]
+
+    write_runs(tmp_path)
+    edit_log(tmp_path, "B-Ours", "samples", apart_and_slow)
+    row = verdict(tmp_path, tasks=["B"], above=1)
+    assert (row.verdict, row.estimate, row.items) == ("holds", pytest.approx(2), 10)
+    [(measured, _)] = row.measured
+    assert measured.behind[0].keys == {f"0/item {at}" for at in range(10)}
+    assert verdict(tmp_path, metric="tpf", tasks=["B"], above=0.5).items == 400
+
+
+def test_a_claim_counts_a_decoders_failures_as_wrong(tmp_path):
+    write_runs(tmp_path)
+    fail_items(tmp_path, "B-Ours", 100, by_decoder=True)
+    row = verdict(tmp_path, metric="accuracy", above=-2)
+    assert (row.verdict, row.estimate, row.items) == ("fails", pytest.approx(-12.5), 400)
+    assert verdict(tmp_path, tasks=["B"], above=1).verdict == "undecided"
+
+
+def test_a_claim_does_not_compare_two_graders(tmp_path):
+    write_runs(tmp_path)
+    edit_log(tmp_path, "B-Ours", "verdicts", lambda old: [v | {"grader": "mine"} for v in old])
+    row = verdict(tmp_path, metric="accuracy", above=-2)
+    assert row.verdict == "undecided" and "dllm-bench regrade" in row.reason
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (1, 7, 3), (2, 1, 1)])
+@pytest.mark.parametrize(("bound", "worst"), [({"above": 1}, 2.36), ({"below": 9}, 5.41)])
+def test_the_least_favourable_estimate_is_the_nearest_to_the_bound(tmp_path, sizes, bound, worst):
+    runs = {}
+    for task, size, speedup in zip("ABC", sizes, (5.41, 3.30, 2.36), strict=True):
+        runs[task, "Base"] = {"right": [1] * size, "seconds": speedup}
+        runs[task, "Ours"] = {"right": [1] * size}
+    write_table(tmp_path, runs)
+    assert verdict(tmp_path, tasks=["B", "A", "C"], **bound).estimate == pytest.approx(worst)
+
+
 def test_an_interval_stays_within_the_possible_values(tmp_path):
     write_table(tmp_path, {("A", "Base"): {"right": [1, 0]}, ("A", "Ours"): {"right": [0, 0]}})
     row = verdict(tmp_path, metric="accuracy", tasks=["A"], above=-2)
@@ -136,10 +177,9 @@ def test_a_verdict_says_which_models_it_is_about_and_what_weakens_it(tmp_path):
     write_runs(tmp_path)
     assert verdict(tmp_path, above=1).about == "the paper's models"
     write_runs(tmp_path, unlike=[SUBSTITUTED, "gen_length is not the paper's"])
-    changed_samples(timing_id="later")(tmp_path)
     row = verdict(tmp_path, above=1)
-    assert (row.about, row.side_by_side) == ("substituted models", False)
-    assert "gen_length is not the paper's" in row.caveats and "drift" in row.caveats
+    assert (row.about, row.side_by_side) == ("substituted models", True)
+    assert "gen_length is not the paper's" in row.caveats
 
 
 def test_a_missing_table_and_a_damaged_file_of_claims_are_named(bench):

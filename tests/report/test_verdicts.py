@@ -57,6 +57,22 @@ def test_a_wide_speed_up_is_undecided(verdicts, tmp_path):
     assert found == ["consistent", "undecided"]
 
 
+@pytest.mark.parametrize(
+    ("change", "word"),
+    [({"timing_id": "later"}, "undecided"), ({"release": "the next"}, "not comparable")],
+)
+def test_a_speed_up_gets_a_verdict_only_if_it_was_timed_in_turn(verdicts, tmp_path, change, word):
+    def damage():
+        edit_log(tmp_path, "T-Ours", "samples", lambda lines: [line | change for line in lines])
+
+    assert verdicts(100, 5, damage=damage) == ["consistent", word]
+
+
+def test_a_decoders_failures_count_against_its_accuracy(verdicts, tmp_path):
+    found = verdicts(100, 2, damage=lambda: fail_items(tmp_path, "T-Ours", 8, by_decoder=True))
+    assert found == ["differs", "not comparable"]
+
+
 def test_a_cell_with_many_errors_gets_no_verdict_on_its_accuracy(verdicts, tmp_path):
     assert verdicts(100, 2, damage=lambda: fail_items(tmp_path, "T-Ours", 2))[0] == "consistent"
     assert verdicts(100, 2, damage=lambda: fail_items(tmp_path, "T-Ours", 3))[0] == "not comparable"

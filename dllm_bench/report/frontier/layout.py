@@ -1,5 +1,6 @@
-"""frontier.json says which stored runs are the points of which curve."""
+"""A frontier's file says which stored runs are the points of which curve."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ from pydantic import Field
 from dllm_bench.options import Options
 from dllm_bench.report.files import write_file
 
-FILE = "frontier.json"
+SUFFIX = ".frontier.json"
+SHARED_FILE = "frontier.json"  # earlier releases kept all of a folder's frontiers in it
 
 
 class Setting(Options):
@@ -32,11 +34,16 @@ class PanelLayout(Options):
     baseline_runs: list[str] = Field(min_length=1)
     curves: list[CurveLayout]
 
+    @property
+    def name(self) -> str:
+        """For the names of files."""
+        return re.sub(r"[^\w.-]", "_", f"{Path(self.model).name[-40:]}-{self.task}")
+
 
 class FrontierLayout(Options):
     format_version: int = 1
     tolerance: float
     panels: list[PanelLayout]
 
-    def save(self, folder: Path) -> None:
-        write_file(folder / FILE, self.model_dump_json(indent=1) + "\n")
+    def save(self, file: Path) -> None:
+        write_file(file, self.model_dump_json(indent=1) + "\n")

@@ -1,8 +1,7 @@
 """Measures the curves of one model and task from their stored runs."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +10,18 @@ import numpy as np
 from dllm_bench.errors import StorageError
 from dllm_bench.metrics import intervals
 from dllm_bench.metrics.bends import is_number, slow_to_fast
-from dllm_bench.metrics.decisions import MOST_ERRORS
+from dllm_bench.metrics.decisions import FEWEST_ITEMS, MOST_ERRORS
 from dllm_bench.metrics.estimates import CORRECT, by_item, scores_by_key
 from dllm_bench.metrics.frontier import Curve, CurveScores, Rate, measure_curves
 from dllm_bench.metrics.intervals import Estimate, Values
-from dllm_bench.metrics.totals import RunData, total
+from dllm_bench.metrics.likeness import Aspect, why_unlike
+from dllm_bench.metrics.run_data import RunData
+from dllm_bench.metrics.timing import shared_timings
 from dllm_bench.report.frontier.layout import CurveLayout, PanelLayout, Setting
-from dllm_bench.store.folder import ITEMS, RunFolder
-
-LEAST_SHARE_IN_TURN = 0.4  # of the items, for TPS to rest on those alone
+from dllm_bench.report.markup import counted
+from dllm_bench.report.remarks import size_text
+from dllm_bench.report.summary import option_text
+from dllm_bench.store.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Point:
     change: Estimate  # against the baseline
     tpf: float
     tps: float | None
+    failures: int = 0  # the answers that the decoder failed, which are wrong and have no speed
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,15 @@ class CurveResult:
     points: list[Point] = field(default_factory=list)  # from slow to fast
     measured: CurveScores | None = None  # None if no setting has graded items
     left_out: list[Setting] = field(default_factory=list)  # these failed, or were never graded
+    notes: list[str] = field(default_factory=list)  # on failures, and on unlike settings
 
     @property
     def decoder(self) -> str:
         return self.layout.decoder
+
+    @property
+    def has_failures(self) -> bool:
+        return any(point.failures for point in self.points)
 
     @property
     def is_open_ended(self) -> bool:
@@ -65,46 +73,55 @@ class PanelResult:
     timed_items: int = 0
     side_by_side: bool | None = None  # None without TPS
     facts: dict[str, Any] = field(default_factory=dict)  # the conditions, weights and hardware
+    keys: frozenset[str] = frozenset()  # of the answers that every run has
+    timed_keys: frozenset[str] = frozenset()
+    why_untimed: str = ""
+
+    @property
+    def answers(self) -> int:
+        return len(self.keys)
+
+    @property
+    def size_text(self) -> str:
+        return size_text(self.items, self.answers, len(self.layout.baseline_runs))
+
+    def can_rank(self, metric: str) -> bool:
+        """A verdict on time rests only on items that were timed in turn."""
+        if metric == "matched_tps":
+            return bool(self.side_by_side) and self.timed_items >= FEWEST_ITEMS
+        return self.items >= FEWEST_ITEMS
 
 
 def read_setting(folder: Path, runs: list[str], items: int) -> RunData | None:
-    """The seeds pooled. None if a run is missing or ungraded, or too many of its items failed."""
-    seeds = []
-    for run in (RunFolder(folder / path) for path in runs):
-        try:
-            data, wanted = RunData.read_unbroken(run), set(islice(run.read(ITEMS), items))
-        except StorageError:
-            return None
-        graded = wanted & scores_by_key(data, CORRECT).keys()
-        if not graded or data.error_share > MOST_ERRORS:
-            return None
-        kept = [{id: lines[id] for id in graded} for lines in (data.samples, data.verdicts)]
-        seeds.append(replace(data, samples=kept[0], verdicts=kept[1]))
+    """The seeds pooled. None if a run is missing or ungraded, or too many items have no score."""
+    try:
+        seeds = [RunData.read(RunFolder(folder / path), limit=items) for path in runs]
+    except StorageError:
+        return None
+    if any(not seed.verdicts or seed.error_share > MOST_ERRORS for seed in seeds):
+        return None
     return RunData.pooled(seeds)
 
 
 class SharedItems:
     """The answers that all the runs of a panel have, as arrays with a value for each item."""
 
-    def __init__(self, baseline: RunData, others: list[RunData]) -> None:
-        self._baseline, runs = baseline, [baseline, *others]
+    def __init__(self, baseline: RunData, runs: list[RunData], knobs: list[str]) -> None:
+        self._baseline = baseline
+        self.keys = sorted(set.intersection(*(set(scores_by_key(run, CORRECT)) for run in runs)))
+        reasons = (why_unlike(baseline, run, Aspect.TIMES, knobs) for run in runs)
+        self.why_untimed = next(filter(None, reasons), "")
+        self.timings = None if self.why_untimed else shared_timings(runs, self.keys)
+        timed = self.timings.runs if self.timings else runs
+        self._timed = {id(run): own for run, own in zip(runs, timed, strict=True)}
+        self.timed_keys = self.timings.keys if self.timings else set()
+        self.devices = {run.setup_of(line).device for run in timed for line in run.samples.values()}
 
-        def is_same(key: str, name: str) -> bool:
-            values = {run.samples.get(key, {}).get(name) for run in runs}
-            return len(values) == 1 and None not in values
-
-        self.keys = sorted(key for key in baseline.samples if is_same(key, "prompt_hash"))
-        self.devices = {device for run in runs for device in run.devices}
-        self.is_timed = len(self.devices) == 1 and all(run.is_timed for run in runs)
-        # The machine's speed drifts, so TPS prefers the items on which all the runs took turns.
-        in_turn = {key for key in self.keys if is_same(key, "timing_id")}
-        self.side_by_side = len(in_turn) >= LEAST_SHARE_IN_TURN * len(self.keys)
-        self.timed_keys = in_turn if self.side_by_side else set(self.keys)
-
-    def count(self, keys: Iterable[str]) -> int:
-        return len({self._baseline.samples[key]["id"] for key in keys})
+    def count(self, keys: Collection[str]) -> int:
+        return self._baseline.count_items(keys)
 
     def _means(self, values: dict[str, float]) -> Values:
+        """An answer with no value, as one that failed has no cost, adds nothing."""
         items = by_item(self._baseline, ((key, values.get(key, 0)) for key in self.keys))
         return np.array([sum(seeds) / len(seeds) for seeds in items])
 
@@ -112,16 +129,17 @@ class SharedItems:
         return self._means(scores_by_key(run, CORRECT))
 
     def rate(self, runs: list[RunData], cost: str) -> Rate:
-        keys = self.timed_keys if cost == "seconds" else self.keys
-        return Rate(
-            *(
-                np.array([self._means({k: run.samples[k][name] for k in keys}) for run in runs])
-                for name in ("answer_tokens", cost)
-            )
-        )
+        if cost == "seconds":
+            runs = [self._timed[id(run)] for run in runs]
 
-    def passes(self, run: RunData) -> float:
-        return total((run.samples[key] for key in self.keys), "passes")
+        def counts(name: str) -> Values:
+            by_key = ({key: line[name] for key, line in run.samples.items()} for run in runs)
+            return np.array([self._means(values) for values in by_key])
+
+        return Rate(counts("answer_tokens"), counts(cost))
+
+    def passes(self, run: RunData) -> list[int]:
+        return [run.samples[key]["passes"] for key in self.keys if key in run.samples]
 
     def point(self, setting: Setting, run: RunData) -> Point:
         def speed(cost: str) -> float:
@@ -134,7 +152,17 @@ class SharedItems:
             intervals.proportion(right, len(self.keys)).times(100),
             intervals.paired_difference(right - self.right(self._baseline)).times(100),
             speed("passes"),
-            speed("seconds") if self.is_timed else None,
+            speed("seconds") if self.timings else None,
+            failures=sum(key in run.failed for key in self.keys),
+        )
+
+    def curve(self, name: str, runs: list[RunData]) -> Curve:
+        return Curve(
+            name,
+            np.array([self.right(run) for run in runs]),
+            self.rate(runs, "passes"),
+            self.rate(runs, "seconds") if self.timings else None,
+            next((at for at, run in enumerate(runs) if run is self._baseline), None),
         )
 
 
@@ -147,31 +175,54 @@ def facts_of(baseline: RunData, shared: SharedItems) -> dict[str, Any]:
     }
 
 
+def curve_notes(
+    curve: CurveLayout, points: list[Point], unlike: dict[tuple[str, ...], str]
+) -> list[str]:
+    def name(setting: Setting) -> str:
+        is_default = setting.value is None or curve.knob is None
+        return "its default" if is_default else option_text(str(curve.knob), setting.value)
+
+    notes = []
+    for reason in dict.fromkeys(unlike.values()):
+        names = [name(s) for s in curve.settings if unlike.get(tuple(s.runs)) == reason]
+        if names:
+            notes.append(f"Not compared with the baseline: {', '.join(names)}. {reason}")
+    failing = [f"{counted(p.failures, 'item')} at {name(p.setting)}" for p in points if p.failures]
+    if failing:
+        notes.append(
+            f"It failed on {', '.join(failing)}. Those count as wrong, and its speeds (§) are "
+            "from the other items alone, which may flatter it."
+        )
+    return notes
+
+
 def measure_panel(layout: PanelLayout, folder: Path, tolerance: float) -> PanelResult:
     settings = [setting for curve in layout.curves for setting in curve.settings]
     paths = dict.fromkeys(map(tuple, [layout.baseline_runs, *(s.runs for s in settings)]))
     runs = {own: run for own in paths if (run := read_setting(folder, list(own), layout.items))}
     unmeasured = PanelResult(layout, folder, tolerance, list(map(CurveResult, layout.curves)))
-    if not (baseline := runs.get(tuple(layout.baseline_runs))):
+    baseline = runs.get(tuple(layout.baseline_runs))
+    if not baseline:
         return unmeasured
-    if not (shared := SharedItems(baseline, list(runs.values()))).keys:
-        return unmeasured
+    knobs = [f"decoder.{curve.knob}" for curve in layout.curves]
+    reasons = {own: why_unlike(run, baseline, Aspect.SCORES, knobs) for own, run in runs.items()}
+    unlike = {own: reason for own, reason in reasons.items() if reason}
+    runs = {own: run for own, run in runs.items() if own not in unlike}
+    shared = SharedItems(baseline, list(runs.values()), knobs) if runs else None
+    if not shared or not shared.passes(baseline):
+        results = [CurveResult(c, notes=curve_notes(c, [], unlike)) for c in layout.curves]
+        return replace(unmeasured, curves=results)
+    runs = {own: run for own, run in runs.items() if shared.passes(run)}
+
     curves, points = [], {}
     for curve in layout.curves:
         found = [(s, runs[tuple(s.runs)]) for s in curve.settings if tuple(s.runs) in runs]
         values = [setting.value if is_number(setting.value) else None for setting, _ in found]
-        found = [found[at] for at in slow_to_fast(values, [shared.passes(run) for _, run in found])]
+        passes = [float(np.mean(shared.passes(run))) for _, run in found]
+        found = [found[at] for at in slow_to_fast(values, passes)]
         points[curve.decoder] = [shared.point(*pair) for pair in found]
-        if own := [run for _, run in found]:
-            curves.append(
-                Curve(
-                    curve.decoder,
-                    np.array([shared.right(run) for run in own]),
-                    shared.rate(own, "passes"),
-                    shared.rate(own, "seconds") if shared.is_timed else None,
-                    next((at for at, run in enumerate(own) if run is baseline), None),
-                )
-            )
+        if found:
+            curves.append(shared.curve(curve.decoder, [run for _, run in found]))
     scores = measure_curves(curves, shared.right(baseline), tolerance) if curves else []
     measured = dict(zip((curve.name for curve in curves), scores, strict=True))
     results = [
@@ -179,7 +230,8 @@ def measure_panel(layout: PanelLayout, folder: Path, tolerance: float) -> PanelR
             curve,
             points[curve.decoder],
             measured.get(curve.decoder),
-            [setting for setting in curve.settings if tuple(setting.runs) not in runs],
+            [setting for setting in curve.settings if tuple(setting.runs) not in runs | unlike],
+            curve_notes(curve, points[curve.decoder], unlike),
         )
         for curve in layout.curves
     ]
@@ -188,7 +240,10 @@ def measure_panel(layout: PanelLayout, folder: Path, tolerance: float) -> PanelR
         curves=results,
         baseline=shared.point(Setting(runs=layout.baseline_runs), baseline),
         items=shared.count(shared.keys),
-        timed_items=shared.count(shared.timed_keys) if shared.is_timed else 0,
-        side_by_side=shared.side_by_side if shared.is_timed else None,
+        timed_items=shared.count(shared.timed_keys),
+        side_by_side=shared.timings.is_in_turn if shared.timings else None,
         facts=facts_of(baseline, shared),
+        keys=frozenset(shared.keys),
+        timed_keys=frozenset(shared.timed_keys),
+        why_untimed=shared.why_untimed,
     )

@@ -12,14 +12,26 @@ from dllm_bench.report.markup import CellItems, Column, Lines, Marked, Table, es
 SETTING_HEADINGS = ("Decoder", "Setting", "Accuracy", "Accuracy change", "TPF", "TPS")
 
 
-def items_of(panel: PanelResult, curve: CurveResult, point: Point) -> CellItems:
+def items_of(
+    panel: PanelResult, curve: CurveResult, point: Point, is_timed: bool = False
+) -> CellItems:
     setting = wording.setting_text(curve, point.setting.value)
     return CellItems(
         f"{wording.title(panel)}: {curve.decoder}, {setting}",
         tuple(panel.folder / run for run in point.setting.runs),
         tuple(panel.folder / run for run in panel.layout.baseline_runs),
         CORRECT,
+        panel.timed_keys if is_timed else panel.keys,
     )
+
+
+def speed_marks(panel: PanelResult, is_timed: bool, has_failures: bool) -> str:
+    signs = []
+    if is_timed and panel.side_by_side is False:
+        signs.append("‡")
+    if has_failures:
+        signs.append("§")
+    return "".join(signs)
 
 
 def last_within(curve: CurveResult) -> Point | None:
@@ -33,12 +45,13 @@ def decoders_table(panel: PanelResult) -> Table:
     def cell(curve: CurveResult, metric: str) -> Lines:
         if not (estimate := curve.estimate(metric)):
             return []
-        rivals = [other.value for c in panel.curves if (other := c.estimate(metric))]
-        point = last_within(curve) or curve.points[0]
-        text = estimate_text(estimate, METRICS[metric][1])
-        text += "‡" * (metric == "matched_tps" and panel.side_by_side is False)
-        is_best = len(rivals) > 1 and estimate.value == max(rivals)
-        return [Marked.of(text, is_best, items_of(panel, curve, point))]
+        is_timed = metric == "matched_tps"
+        marks = speed_marks(panel, is_timed, curve.has_failures)
+        fair = [other for other in panel.curves if not other.has_failures]
+        rivals = [other.value for c in fair if (other := c.estimate(metric))]
+        is_best = not marks and len(rivals) > 1 and estimate.value == max(rivals)
+        items = items_of(panel, curve, last_within(curve) or curve.points[0], is_timed)
+        return [Marked.of(estimate_text(estimate, METRICS[metric][1]) + marks, is_best, items)]
 
     rows = [[[c.decoder], *(cell(c, metric) for metric in metrics)] for c in panel.curves]
     return Table(
@@ -52,15 +65,19 @@ def decoders_table(panel: PanelResult) -> Table:
 
 def settings_table(panel: PanelResult) -> Table:
     def row(curve: CurveResult, point: Point) -> list[Lines]:
-        accuracy = estimate_text(point.accuracy, ".1f")
-        is_baseline = point.setting.runs == panel.layout.baseline_runs
+        def speed(text: str, is_timed: bool) -> Lines:
+            marks = speed_marks(panel, is_timed, point.failures > 0)
+            return [Marked.of(text + marks, items=items_of(panel, curve, point, is_timed))]
+
+        items = items_of(panel, curve, point)
+        change = Marked.of(estimate_text(point.change, "+z.1f"), items=items)
         return [
             [curve.decoder],
             [wording.setting_text(curve, point.setting.value)],
-            [Marked.of(accuracy, items=items_of(panel, curve, point))],
-            ["baseline" if is_baseline else Marked.of(estimate_text(point.change, "+z.1f"))],
-            [f"{point.tpf:.2f}"],
-            *([] if point.tps is None else [[f"{point.tps:.1f}"]]),
+            [Marked.of(estimate_text(point.accuracy, ".1f"), items=items)],
+            ["baseline" if point.setting.runs == panel.layout.baseline_runs else change],
+            speed(f"{point.tpf:.2f}", is_timed=False),
+            *([] if point.tps is None else [speed(f"{point.tps:.1f}", is_timed=True)]),
         ]
 
     headings = SETTING_HEADINGS if panel.timed_items else SETTING_HEADINGS[:-1]
@@ -68,7 +85,7 @@ def settings_table(panel: PanelResult) -> Table:
         f"Every setting of {wording.title(panel)}",
         [Column(heading, is_text=at < 2) for at, heading in enumerate(headings)],
         [[row(curve, point) for point in curve.points] for curve in panel.curves if curve.points],
-        protocol=f"Brackets are 95% intervals on {panel.items} items. {wording.provenance(panel)}",
+        protocol=f"Brackets are 95% intervals on {panel.size_text}. {wording.provenance(panel)}",
     )
 
 
@@ -102,6 +119,7 @@ def decoder_records(panel: PanelResult) -> Iterator[dict[str, Any]]:
             "baseline": panel.layout.baseline,
             "baseline_accuracy": panel.baseline and panel.baseline.accuracy.value,
             "n": panel.items,
+            "answers": panel.answers,
             "timed_n": panel.timed_items,
             "side_by_side": panel.side_by_side,
             **panel.facts,
@@ -121,5 +139,6 @@ def setting_records(panel: PanelResult) -> Iterator[dict[str, Any]]:
                 **interval_columns("accuracy_change", point.change),
                 "tpf": point.tpf,
                 "tps": point.tps,
+                "decoder_errors": point.failures,
                 "runs": " ".join(point.setting.runs),
             }

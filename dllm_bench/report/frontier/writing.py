@@ -1,7 +1,6 @@
 """Writes frontier.csv, frontier.md, and the tables and figures of every frontier in a folder."""
 
 import logging
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from dllm_bench.report.figures import SavedFigure
 from dllm_bench.report.figures.frontier import write_frontier_figures
 from dllm_bench.report.files import csv_text, read_versioned, write_file, write_tables
 from dllm_bench.report.frontier import tables, wording
-from dllm_bench.report.frontier.layout import FILE, FrontierLayout
+from dllm_bench.report.frontier.layout import SHARED_FILE, SUFFIX, FrontierLayout, PanelLayout
 from dllm_bench.report.frontier.results import PanelResult, measure_panel
 from dllm_bench.report.markup import Table, markdown_text, to_markdown
 
@@ -36,9 +35,9 @@ class FrontierSection:
 
 
 def write_panel(panel: PanelResult, root: Path, taken: set[str]) -> FrontierSection:
-    name = f"frontier-{Path(panel.layout.model).name[-40:]}-{panel.layout.task}"
-    name = re.sub(r"[^\w.-]", "_", name)
-    name += f"-{len(taken)}" * (name in taken)  # the same panel, in two folders below this one
+    name = f"frontier-{panel.layout.name}"
+    if name in taken:  # the same model and task, under other conditions or in another folder
+        name += f"-{len(taken)}"
     decoders, settings, figures = tables.decoders_table(panel), None, []
     if any(curve.points for curve in panel.curves):
         settings = tables.settings_table(panel)
@@ -48,19 +47,33 @@ def write_panel(panel: PanelResult, root: Path, taken: set[str]) -> FrontierSect
     return FrontierSection(name, panel, wording.ranking(panel), decoders, settings, figures)
 
 
-def write_frontiers(root: Path) -> tuple[list[FrontierSection], int]:
-    """Returns the sections of the frontiers below `root`, and the number of unreadable files."""
-    sections, unreadable = list[FrontierSection](), 0
-    for file in sorted(root.rglob(FILE)):
+def read_panels(root: Path) -> tuple[list[tuple[PanelLayout, Path, float]], int]:
+    """Each frontier with its folder and tolerance, and the number of unreadable files."""
+    panels, unreadable = [], 0
+    baselines: set[Path] = set()
+    for file in [*sorted(root.rglob(f"*{SUFFIX}")), *sorted(root.rglob(SHARED_FILE))]:
         try:
             layout = read_versioned(file, FrontierLayout, made_by="frontier")
         except StorageError as error:
             logger.warning("Left out of the report: %s", error)
             unreadable += 1
             continue
-        for own in layout.panels:
-            panel = measure_panel(own, file.parent, layout.tolerance)
-            sections.append(write_panel(panel, root, {section.name for section in sections}))
+        for panel in layout.panels:
+            own = {file.parent / run for run in panel.baseline_runs}
+            # A frontier of the shared file that was run again has a file of its own.
+            if file.name != SHARED_FILE or own.isdisjoint(baselines):
+                panels.append((panel, file.parent, layout.tolerance))
+            baselines |= own
+    return panels, unreadable
+
+
+def write_frontiers(root: Path) -> tuple[list[FrontierSection], int]:
+    """Returns the sections of the frontiers below `root`, and the number of unreadable files."""
+    panels, unreadable = read_panels(root)
+    sections: list[FrontierSection] = []
+    for layout, folder, tolerance in panels:
+        panel = measure_panel(layout, folder, tolerance)
+        sections.append(write_panel(panel, root, {section.name for section in sections}))
     if sections:
         records = [
             record | {"folder": section.panel.folder.relative_to(root).as_posix()}

@@ -1,0 +1,153 @@
+"""Decides whether two runs may be compared: they must be alike in everything but the decoder."""
+
+import json
+from collections.abc import Collection
+from enum import Enum, auto
+from typing import Any
+
+from dllm_bench.config.values import SAMPLING_KEYS
+from dllm_bench.metrics.run_data import RunData, Setup
+from dllm_bench.metrics.timing import took_turns
+
+# The conditions whose values are hashes, which would tell a reader nothing.
+HASHED = {
+    "model_revision": "the model's weights",
+    "data_hash": "the task's data",
+    "task_code": "the task's code",
+    "engine_code": "the engine's code",
+}
+LONGEST_VALUE = 40
+REGRADE = "Run `dllm-bench regrade` on their folder, so that one grader scores all the answers."
+REJUDGE = "Run `dllm-bench regrade` with judge.model=NAME, so that one model judges them all."
+
+
+class Aspect(Enum):
+    """What is compared. Scores and times need more in common than counts do."""
+
+    COUNTS = auto()
+    SCORES = auto()
+    TIMES = auto()
+
+
+def why_unlike(
+    run: RunData, other: RunData, aspect: Aspect, ignoring: Collection[str] = ()
+) -> str | None:
+    """None if the two may be compared. Otherwise a sentence or two that name the difference.
+
+    `ignoring` holds the options that are meant to differ, such as the knob of a frontier.
+    """
+    if differences := unlike_settings(run, other, ignoring):
+        return f"They differ in {' and '.join(differences)}."
+    if aspect is Aspect.COUNTS:
+        return unlike_prompts(run, other)
+    if aspect is Aspect.SCORES:
+        return unlike_prompts(run, other) or unlike_grading(run, other)
+    return unlike_prompts(run, other) or unlike_timing(run, other)
+
+
+def flat_conditions(manifest: dict[str, Any]) -> dict[str, Any]:
+    """The conditions of a run's identity as one flat dict, without the seeds."""
+    conditions = dict(manifest["identity"]["conditions"])
+    options = {f"task.{key}": value for key, value in conditions.pop("task_options").items()}
+    return {key: value for key, value in (conditions | options).items() if not key.endswith("seed")}
+
+
+def decoder_options(manifest: dict[str, Any]) -> dict[str, Any]:
+    options = manifest["config"]["decoder"].items()
+    return {f"decoder.{name}": value for name, value in options if name != "_target_"}
+
+
+def unlike_sampling(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+    """The sampling options that the user set otherwise for one of two manifests."""
+    ours, theirs = decoder_options(first), decoder_options(second)
+    changed = first["changed"] | second["changed"]
+    shared = [key for key in SAMPLING_KEYS if key in changed and key in ours and key in theirs]
+    return [key for key in shared if ours[key] != theirs[key]]
+
+
+def difference_text(key: str, ours: Any, theirs: Any) -> str:
+    if key in HASHED:
+        return HASHED[key]
+    first, second = (
+        value if isinstance(value, str) else json.dumps(value) for value in (ours, theirs)
+    )
+    name = key.removeprefix("decoder.")
+    if max(len(first), len(second)) > LONGEST_VALUE or not (first + second).isprintable():
+        return name
+    return f"{name} ({first} against {second})"
+
+
+def unlike_settings(run: RunData, other: RunData, ignoring: Collection[str] = ()) -> list[str]:
+    ours, theirs = flat_conditions(run.manifest), flat_conditions(other.manifest)
+    # Two protocols that set the same values give the same answers.
+    keys = [key for key in ours | theirs if key != "protocol" and ours.get(key) != theirs.get(key)]
+    keys += [key for key in unlike_sampling(run.manifest, other.manifest) if key not in ignoring]
+    ours |= decoder_options(run.manifest)
+    theirs |= decoder_options(other.manifest)
+    differences = [difference_text(key, ours.get(key), theirs.get(key)) for key in keys]
+    if set(run.seeds).isdisjoint(other.seeds):
+        differences.append(difference_text("seed", run.seeds[0], other.seeds[0]))
+    return differences
+
+
+def unlike_prompts(run: RunData, other: RunData) -> str | None:
+    shared = run.samples.keys() & other.samples.keys()
+    if any(run.samples[key]["prompt_hash"] != other.samples[key]["prompt_hash"] for key in shared):
+        return "Their prompts differ. Run both again with one command."
+    return None
+
+
+def graders_of(run: RunData) -> set[str]:
+    return {f"{line['grader']} v{line['grader_version']}" for line in run.verdicts.values()}
+
+
+def verdict_values(run: RunData, field: str) -> set[str]:
+    """Without the verdicts that lack the field."""
+    return {line[field] for line in run.verdicts.values() if line.get(field)}
+
+
+def judges_of(run: RunData) -> set[str]:
+    """The models that really answered, which a service may choose itself."""
+    return verdict_values(run, "judge_model")
+
+
+def grading_options(run: RunData) -> str:
+    """What the config says of the grading, for verdicts that were stored without its hash."""
+    task = run.manifest["config"]["task"]
+    judge = task.get("judge") or {}
+    options = [task.get("grader"), task.get("stop"), judge.get("base_url"), judge.get("model")]
+    return json.dumps(options)
+
+
+def unlike_grading(*runs: RunData) -> str | None:
+    """Given one run, it says whether that run's own verdicts can be averaged."""
+    graded = [run for run in runs if run.verdicts]
+    graders = {grader for run in graded for grader in graders_of(run)}
+    if len(graders) > 1:
+        return f"The graders differ ({' and '.join(sorted(graders))}). {REGRADE}"
+    judges = {judge for run in graded for judge in judges_of(run)}
+    if len(judges) > 1:
+        return f"The judges differ ({' and '.join(sorted(judges))}). {REJUDGE}"
+    hashes = [verdict_values(run, "grading") for run in graded]
+    gradings = set[str]().union(*hashes)
+    options = set() if all(hashes) else {grading_options(run) for run in graded}
+    if len(gradings) > 1 or len(options) > 1:
+        return f"The grader's options or code differ. {REGRADE}"
+    return None
+
+
+def setup_differences(ours: Setup, theirs: Setup) -> str:
+    names = ("devices", "releases", "batch sizes")
+    pairs = zip(names, ours, theirs, strict=True)
+    return " and ".join(f"different {name} ({a} against {b})" for name, a, b in pairs if a != b)
+
+
+def unlike_timing(run: RunData, other: RunData) -> str | None:
+    if not (run.is_timed and other.is_timed):
+        return "Times are compared only between runs that decode one item at a time."
+    if not run.setup or not other.setup or run.setup == other.setup or took_turns(run, other):
+        return None
+    return (
+        f"They were timed with {setup_differences(run.setup, other.setup)}. Run both with one "
+        "command, which times them in turn."
+    )
