@@ -41,7 +41,7 @@ def render_page(
     claims: Sequence[ClaimVerdict] = (),
     frontiers: Sequence[FrontierSection] = (),
 ) -> str:
-    overview = claims_overview(claims if isinstance(claims, list) else [])
+    overview = claims_overview(claims)
     tables = [table for own in frontiers for table in (own.decoders, own.settings) if table]
     tables += [table for section in sections for table in section.tables]
     in_tables = [cell for table in tables for line in table.lines for cell in items_behind(line)]

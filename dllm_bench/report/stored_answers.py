@@ -7,8 +7,9 @@ from typing import Any
 
 from dllm_bench.errors import StorageError
 from dllm_bench.metrics.estimates import CORRECT
+from dllm_bench.metrics.run_data import is_decoders_fault
 from dllm_bench.report.privacy import may_publish
-from dllm_bench.store.folder import ERRORS, ITEMS, SAMPLES, VERDICTS, RunFolder
+from dllm_bench.store.folder import ERRORS, ITEMS, VERDICTS, RunFolder
 from dllm_bench.store.jsonl import Line
 
 # Where an item's row keeps what a right answer must be, or must pass, with the likeliest first.
@@ -67,7 +68,9 @@ def score_of(verdict: Line, score: str) -> float | None:
 
 def answers_of_run(run: RunFolder, score: str) -> list[Answer]:
     """An answer for each item that was tried, in the task's seeded order."""
-    items, samples, verdicts, errors = map(run.read, (ITEMS, SAMPLES, VERDICTS, ERRORS))
+    items, verdicts, errors = map(run.read, (ITEMS, VERDICTS, ERRORS))
+    # An answer that was timed again is shown with its last timing.
+    samples = {id: [*timings.values()][-1] for id, timings in run.turns().items()}
     answers = []
     for id in items | samples:
         item, verdict = items.get(id, {}), verdicts.get(id, {})
@@ -100,9 +103,9 @@ def decoded(answer: Answer, sample: Line, verdict: Line) -> Answer:
 
 def failed(answer: Answer, error: Line) -> Answer:
     message = error.get("error", "")
-    if error.get("by_decoder"):
+    if is_decoders_fault(error):
         return replace(
-            answer, score=0, error=f"The decoder failed, so the item counts as wrong. {message}"
+            answer, score=0, error=f"The decoder failed, so the item counts as wrong.\n{message}"
         )
     return replace(answer, score=None, error=f"Decoding failed: {message}")
 

@@ -49,6 +49,7 @@ def test_a_sweep_gets_every_figure_in_both_formats(sweep):
     }
     for png in sweep.glob("figures/*.png"):
         assert png.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
+        assert "toy model" in png.with_suffix(".tex").read_text()
 
 
 def test_a_sweeps_seeds_are_pooled_and_paired_by_item(sweep):
@@ -101,7 +102,8 @@ def test_no_text_reaches_latex_as_a_command(text):
 
 @pytest.mark.skipif(not shutil.which("pdftotext") or not shutil.which("pdflatex"), reason="no TeX")
 def test_the_latex_compiles_and_shows_the_text(sweep, tmp_path):
-    tables = "".join(each.read_text() for each in sweep.glob("tables/*.tex"))
+    shutil.copytree(sweep / "figures", tmp_path / "figures")
+    tables = "\\clearpage\n".join(each.read_text() for each in sweep.glob("*/*.tex"))
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "a.tex").write_text(f"{preamble}\n{tables}\\end{{document}}")
     for command in (["pdflatex", "-halt-on-error", "a.tex"], ["pdftotext", "a.pdf"]):
@@ -158,8 +160,10 @@ def test_runs_under_other_conditions_get_rows_of_their_own(bench, no_figures):
     bench.run("-m", "task=sudoku", "limit=1", "gen_length=32,48", "batch_size=1,2")
     assert bench.call("report", bench.root).status == 0
     rows = pd.read_csv(bench.root / "tables/sweep.csv")
-    assert sorted(rows["task"]) == ["sudoku gen_length=32", "sudoku gen_length=48"]
-    assert rows["tps"].notna().all()
+    assert sorted(rows["task"]) == [
+        f"sudoku gen_length={length} batch_size={size}" for length in (32, 48) for size in (1, 2)
+    ]
+    assert (rows["tps"].count(), rows["throughput"].count()) == (2, 2)
     assert bench.call("report", bench.folders[0]).status == 0
 
 

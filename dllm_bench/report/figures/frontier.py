@@ -1,51 +1,90 @@
 """Each decoder's accuracy against its speed, with bands."""
 
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from dllm_bench.report.figures import SavedFigure, palette, save_figure, style
+from dllm_bench.report.figures import palette, style
+from dllm_bench.report.figures.saving import SavedFigure, save_figure
 from dllm_bench.report.frontier import wording
-from dllm_bench.report.frontier.results import PanelResult
+from dllm_bench.report.frontier.results import CurveResult, PanelResult
+from dllm_bench.report.toys import is_toy
+from dllm_bench.store.folder import RunFolder
 
 SPEEDS = {"tpf": "Tokens per forward pass", "tps": "Tokens per second"}
 LOGARITHMIC_FROM = 5  # the ratio of the fastest setting to the slowest
 
 
-def draw(axes: Axes, panel: PanelResult, speed: str) -> None:
+def series_of(panel: PanelResult, curve: CurveResult) -> palette.Series:
+    run = RunFolder(panel.folder / curve.points[0].setting.runs[0])
+    display = run.manifest.get("display", {})
+    name = display.get("label") or palette.label_of(curve.decoder, curve.decoder)
+    return palette.Series(name, curve.decoder, display.get("colour"))
+
+
+def named_curves(panel: PanelResult) -> dict[palette.Series, CurveResult]:
+    """Decoders whose files give the same label are told apart by their names."""
+    curves = {series_of(panel, curve): curve for curve in panel.curves if curve.points}
+    uses = Counter(series.name for series in curves)
+    return {
+        own if uses[own.name] == 1 else replace(own, name=f"{own.name} ({own.decoder})"): curve
+        for own, curve in curves.items()
+    }
+
+
+def draw(axes: Axes, panel: PanelResult, speed: str) -> dict[str, Any]:
+    """Returns the legend's entries."""
     assert panel.baseline
-    curves = [curve for curve in panel.curves if curve.points]
-    styles = palette.styles((curve.decoder, curve.decoder) for curve in curves)
-    least = panel.baseline.accuracy.value - panel.tolerance
-    for curve in curves:
-        own, speeds = styles[curve.decoder], [getattr(point, speed) for point in curve.points]
+    curves, legend = named_curves(panel), {}
+    styles = palette.styles(curves)
+    for series, curve in curves.items():
+        look = styles[series.name]
+        speeds = [getattr(point, speed) for point in curve.points]
         accuracy, low, high = zip(*(point.accuracy for point in curve.points), strict=True)
-        axes.plot(speeds, accuracy, label=curve.decoder, **own)
-        if len(speeds) > 1:
-            axes.fill_between(speeds, low, high, color=own["color"], alpha=0.13, linewidth=0)
+        [legend[series.name]] = axes.plot(speeds, accuracy, **look)
+        if len(set(speeds)) > 1:
+            axes.fill_between(speeds, low, high, color=look["color"], alpha=0.13, linewidth=0)
         else:
-            axes.vlines(speeds, low, high, color=own["color"], linewidth=0.8)
-    label = f"{panel.layout.baseline} − {panel.tolerance:g} points"
-    axes.axhline(least, color="#555555", linestyle=":", linewidth=0.8, label=label)
-    speeds = [getattr(point, speed) for curve in curves for point in curve.points]
+            axes.vlines(speeds, low, high, color=look["color"], linewidth=0.8)
+    least = panel.baseline.accuracy.value - panel.tolerance
+    legend["Accuracy to match"] = axes.axhline(least, color="#555555", linestyle=":", linewidth=0.8)
+    speeds = [getattr(point, speed) for curve in curves.values() for point in curve.points]
     if 0 < LOGARITHMIC_FROM * min(speeds) < max(speeds):
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.xaxis.set_minor_formatter(NullFormatter())
     axes.set(xlabel=SPEEDS[speed], ylabel="Accuracy (%)")
+    return legend
+
+
+def drawing_of(panel: PanelResult, speed: str) -> style.Drawing:
+    [axes] = style.panels(1, height=2.3)
+    legend = draw(axes, panel, speed)
+    tolerance = wording.points_text(panel.tolerance)
+    notes = [
+        "Each point is one setting of a decoder.",
+        f"Bands are 95% intervals of the accuracy, on {panel.size_text}.",
+        f"The accuracy to match is {tolerance} below {panel.layout.baseline}'s.",
+    ]
+    if speed == "tps" and not panel.side_by_side:
+        notes.append(style.TIMED_APART)
+    if any(curve.has_failures for curve in panel.curves):
+        notes.append(style.SOME_FAILED)
+    title = f"Accuracy against {SPEEDS[speed].lower()}, for {wording.title(panel)}"
+    return style.Drawing(style.figure_of([axes]), title, [], legend=legend, notes=notes)
 
 
 def write_frontier_figures(panel: PanelResult, stem: Path) -> list[SavedFigure]:
-    saved = []
+    speeds = list(SPEEDS) if panel.timed_items else ["tpf"]
+    toys = [panel.layout.model] if is_toy(panel.facts["source"]) else []
+    conditions = [wording.weights(panel)]
     with style.drawing_settings():
-        for speed in SPEEDS if panel.timed_items else ["tpf"]:
-            draw(axes := style.panels(1)[0], panel, speed)
-            label = f"Bands are 95% intervals on {panel.items} items. {wording.provenance(panel)}"
-            label += " Not timed side by side." * (speed == "tps" and not panel.side_by_side)
-            drawing = style.Drawing(
-                style.figure_of([axes]), wording.title(panel), [], legend=style.legend_of([axes])
-            )
-            saved.append(save_figure(drawing, label, stem.with_name(f"{stem.name}-{speed}")))
-    return saved
+        return [
+            save_figure(drawing_of(panel, speed), conditions, toys, Path(f"{stem}-{speed}"))
+            for speed in speeds
+        ]

@@ -1,169 +1,189 @@
 """Figures of the cells' measurements."""
 
-import logging
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 
 from dllm_bench.metrics.estimates import JUDGED
+from dllm_bench.metrics.intervals import Estimate
 from dllm_bench.metrics.traces import MID_STAGE, STAGES
 from dllm_bench.report.examples import varied_rows
 from dllm_bench.report.figures import style
-from dllm_bench.report.figures.palette import look_of
-from dllm_bench.report.figures.style import Drawing, error_bar, series_of, wrapped
+from dllm_bench.report.figures.panels import Panels, Rows
+from dllm_bench.report.figures.points import Points
+from dllm_bench.report.figures.style import Drawing, error_bar, method_of, wrapped
+from dllm_bench.report.notes import measured_rows, stop_text
 from dllm_bench.report.results import Result, Results
 
-logger = logging.getLogger(__name__)
-MOST_LABELS = 12  # the most points that get a label in one panel
-Styles = dict[str, dict[str, Any]]
-Panels = list[tuple[Axes, list[Result]]]
-
-
-def panels_with(results: Results, *metrics: str, across: int = 3, height: float = 2.1) -> Panels:
-    """A titled panel for each model and task, with the rows that have these metrics."""
-    chosen = {
-        key: own
-        for key, rows in results.by_panel().items()
-        if (own := [row for row in rows if row.values.keys() >= set(metrics)])
-    }
-    if len(chosen) > style.MOST_PANELS:
-        logger.info(
-            "A figure has room for only %d of its %d panels.", style.MOST_PANELS, len(chosen)
-        )
-    shown = list(chosen.items())[: style.MOST_PANELS]
-    if not shown:
-        return []
-    axes = style.panels(len(shown), across, height)
-    for panel, ((model, task), _) in zip(axes, shown, strict=True):
-        panel.set_title(wrapped(f"{model}: {task}"))
-    return [(panel, rows) for panel, (_, rows) in zip(axes, shown, strict=True)]
-
-
-def drawing_of(panels: Panels, title: str, legend: bool = True) -> Iterator[Drawing]:
-    if axes := [panel for panel, _ in panels]:
-        shown = [row for _, rows in panels for row in rows]
-        entries = style.legend_of(axes) if legend else {}
-        yield Drawing(style.figure_of(axes), title, shown, legend=entries)
+MOST_BAR_GROUPS = 12  # in one panel
+SHADE = "#EEEEEE"
+BREAK_EVEN: dict[str, Any] = {"color": "#555555", "linestyle": "--", "linewidth": 1}
+STAGE_SPREAD = 4  # in percent of the answer: lines are set this far apart, so that none is hidden
 
 
 def score_label(row: Result) -> str:
     return "Judge's score" if row.cell.score in JUDGED else "Accuracy (%)"
 
 
-def scatter(axes: Axes, rows: list[Result], x: str, ys: list[str], styles: Styles) -> None:
-    """`ys` names each row's vertical metric. A sweep's points are labelled with their options."""
-    for row, y in zip(rows, ys, strict=True):
-        across, up, name = row.values[x], row.values[y], series_of(row)
-        point, bars = (across.value, up.value), (error_bar(up), error_bar(across))
-        look: dict[str, Any] = styles[name] | {"linestyle": ""}
-        axes.errorbar(*point, *bars, elinewidth=0.7, label=name, **look)
-        if len(rows) <= MOST_LABELS and (options := row.cell.method.removeprefix(name).strip()):
-            label = axes.annotate(options, point, (4, 4), textcoords="offset points", fontsize=5.5)
-            label.set_in_layout(False)
-    axes.margins(0.12)
+def interval_note(estimates: list[Estimate]) -> str:
+    """It promises only the intervals that are drawn."""
+    has_interval = [estimate.low is not None for estimate in estimates]
+    if all(has_interval):
+        return "Error bars are 95% intervals over items."
+    if any(has_interval):
+        return "Error bars are 95% intervals over items, where there are enough items for one."
+    return "There are too few items for intervals."
 
 
-def accuracy_against(results: Results, metric: str, label: str) -> Iterator[Drawing]:
-    panels = panels_with(results, "accuracy", metric)
-    styles = style.styles(results.rows)
+def timing_notes(rows: Rows) -> list[str]:
+    return [style.TIMED_APART] if any(row.is_timed_apart for row in rows) else []
+
+
+def stop_notes(rows: Rows) -> list[str]:
+    stops = {row.facts["stop_at_eos"] for row in measured_rows(rows)}
+    if len(stops) > 1:
+        return ["Decoding stops at the end token in some panels, and runs on in the others."]
+    return [stop_text(stop) for stop in stops]
+
+
+def accuracy_against(
+    results: Results, metric: str, speed: str, notes: list[str]
+) -> Iterator[Drawing]:
+    panels, points = Panels.of(results, {"accuracy", metric}), Points(results.rows)
     for axes, rows in panels:
-        scatter(axes, rows, metric, ["accuracy"] * len(rows), styles)
-        stop = rows[0].facts.get("stop_at_eos")
-        condition = f"\n(stop_at_eos: {stop})" if stop is not None else ""
-        right = 1.15 * max(row.values[metric].value for row in rows) or 1
-        axes.set(xlabel=label + condition, ylabel=score_label(rows[0]), xlim=(0, right))
-    return drawing_of(panels, f"Accuracy against {label[0].lower()}{label[1:]}, with 95% intervals")
+        for row in rows:
+            points.draw(axes, row, row.values[metric], row.values["accuracy"])
+        right = 1.1 * max(row.values[metric].high or row.values[metric].value for row in rows)
+        axes.margins(y=0.1)
+        axes.set(xlabel=speed, ylabel=score_label(rows[0]), xlim=(0, right or 1))
+    shown = [row.values[name] for row in panels.rows for name in (metric, "accuracy")]
+    notes = [interval_note(shown), *points.notes, *notes, *stop_notes(panels.rows)]
+    return panels.drawings(f"Accuracy against {speed.lower()}", notes, points.legend)
 
 
 def accuracy_tpf(results: Results) -> Iterator[Drawing]:
-    return accuracy_against(results, "tpf", "Tokens per forward pass")
+    notes = []
+    if results.grid.denoising_only:
+        notes.append("The passes include the encoder's, for the prompt and for finished blocks.")
+    return accuracy_against(results, "tpf", "Tokens per forward pass", notes)
 
 
 def accuracy_tps(results: Results) -> Iterator[Drawing]:
-    return accuracy_against(results, "tps", "Tokens per second")
+    notes = timing_notes(results.rows)
+    if not results.grid.denoising_only:
+        return accuracy_against(results, "tps", "Tokens per second", notes)
+    notes.append("The time is that of denoising alone, without the encoder's passes.")
+    return accuracy_against(results, "tps", "Tokens per second of denoising", notes)
+
+
+def stage_estimates(row: Result) -> dict[float, Estimate]:
+    """The flip rate by the percent of the answer that is committed."""
+    return {
+        100 * (stage["completion"] + 0.5 / STAGES): Estimate(
+            stage["flip_rate"], stage["flip_rate_low"], stage["flip_rate_high"]
+        )
+        for stage in row.curve
+        if stage["flip_rate"] is not None
+    }
 
 
 def flip_rate(results: Results) -> Iterator[Drawing]:
-    panels = [(axes, varied_rows(rows)) for axes, rows in panels_with(results, "flip_rate_overall")]
-    styles = style.styles((row for _, rows in panels for row in rows), by_method=True)
+    panels = Panels.of(results, {"flip_rate_overall"}, choose=varied_rows, across=2, height=2.2)
+    styles, legend, shown = style.styles(panels.rows, method_of), {}, list[Estimate]()
     for axes, rows in panels:
-        axes.axvspan(*(100 * share for share in MID_STAGE), color="#EEEEEE")
-        for row in rows:
-            stages = [stage for stage in row.curve if stage["flip_rate"] is not None]
-            middles = [100 * (stage["completion"] + 0.5 / STAGES) for stage in stages]
-            label = row.cell.method + " (current block)" * (row.facts["flip_scope"] == "block")
-            rates = [stage["flip_rate"] for stage in stages]
-            axes.plot(middles, rates, **styles[row.cell.method], label=label)
-        axes.set(
-            xlabel="Answer committed (%)", ylabel="Flip rate (%)", xlim=(0, 100), ylim=(0, None)
-        )
-    return drawing_of(panels, "Flip rate as the answer fills; the tables average the shaded stage")
+        axes.axvspan(*(100 * share for share in MID_STAGE), color=SHADE)
+        shifts = STAGE_SPREAD * ((np.arange(len(rows)) + 0.5) / len(rows) - 0.5)
+        for row, shift in zip(rows, shifts, strict=True):
+            look, stages = styles[method_of(row)], stage_estimates(row)
+            scope = " (current block)" if row.facts["flip_scope"] == "block" else ""
+            rates = [rate.value for rate in stages.values()]
+            axes.plot(np.array(list(stages)) + shift, rates, markersize=3, **look)
+            for middle, rate in stages.items():
+                if rate.low is not None and rate.high is not None:
+                    axes.vlines(
+                        middle + shift, rate.low, rate.high, look["color"], lw=0.5, alpha=0.6
+                    )
+            legend[method_of(row) + scope] = style.legend_key(look)
+            shown += stages.values()
+        axes.set(xlabel="Answer committed (%)", ylabel="Flip rate (%)", xlim=(0, 100))
+        axes.set_ylim(bottom=0)
+    notes = [
+        "The tables average the shaded stage.",
+        "The lines are shifted sideways a little, so that none hides another.",
+        interval_note(shown),
+    ]
+    return panels.drawings("Flip rate as the answer fills", notes, legend)
 
 
 def ablations(results: Results) -> Iterator[Drawing]:
-    panels = panels_with(results, "accuracy", "passes", across=2, height=2.6)
+    panels = Panels.of(results, {"accuracy", "passes"}, across=2, height=2.6)
+    styles = style.styles(panels.rows, lambda row: row.decoder)
     for axes, rows in panels:
-        for at, row in enumerate(rows):
-            accuracy = row.values["accuracy"]
-            colour, _ = look_of(row.decoder)
-            axes.barh(
-                at,
-                accuracy.value,
-                xerr=error_bar(accuracy),
-                color=colour,
-                ecolor="#777777",
-                height=0.7,
-            )
-        axes.set_yticks(range(len(rows)), [wrapped(row.cell.method, 26) for row in rows], size=6.5)
+        for place, row in enumerate(rows):
+            accuracy, colour = row.values["accuracy"], styles[row.decoder]["color"]
+            bar = error_bar(accuracy)
+            axes.barh(place, accuracy.value, 0.7, xerr=bar, color=colour, ecolor="#888888")
+        axes.set_yticks(range(len(rows)), [wrapped(method_of(row), 26) for row in rows], size=6.5)
         axes.set(xlabel=score_label(rows[0]), ylim=(len(rows) - 0.4, -0.6))
         passes = axes.twinx()
         passes.set_ylim(axes.get_ylim())
         passes.set_yticks(range(len(rows)), [f"{row.values['passes'].value:.1f}" for row in rows])
+        passes.tick_params(length=0, labelsize=6.5)
         passes.set_ylabel("Passes per answer")
-    return drawing_of(panels, "Accuracy, with 95% intervals, and passes", legend=False)
+    notes = [interval_note([row.values["accuracy"] for row in panels.rows])]
+    return panels.drawings("Accuracy and passes of each variant", notes, legend={})
+
+
+def alpha_of(row: Result) -> Estimate:
+    return row.values.get("alpha_fit") or row.values["alpha"]
 
 
 def alpha_r(results: Results) -> Iterator[Drawing]:
-    panels = panels_with(results, "alpha", "r")
-    styles = style.styles(results.rows)
+    panels, points = Panels.of(results, {"alpha", "r"}), Points(results.rows)
     for axes, rows in panels:
-        alphas = ["alpha_fit" if "alpha_fit" in row.values else "alpha" for row in rows]
-        scatter(axes, rows, "r", alphas, styles)
+        for row in rows:
+            points.draw(axes, row, row.values["r"], alpha_of(row))
+        axes.margins(0.1)
         limits = {"xlim": axes.get_xlim(), "ylim": axes.get_ylim()}
         r = np.array(limits["xlim"])
-        axes.plot(
-            r, r - 1, color="#555555", linestyle="--", linewidth=1, label="Break-even: α = r − 1"
-        )
-        axes.fill_between(
-            r, r - 1, min(limits["ylim"][0], r[0] - 1), color="#EEEEEE", label="Slower"
-        )
-        is_fitted = "alpha_fit" in alphas
-        alpha = "α (fitted where blocks overlap)" if is_fitted else "α: relative TPF, minus 1"
-        axes.set(xlabel="r: relative time of a pass", ylabel=alpha, **limits)
-    return drawing_of(panels, "Passes saved against the cost of a pass")
+        axes.plot(r, r - 1, **BREAK_EVEN)
+        axes.fill_between(r, r - 1, min(limits["ylim"][0], r[0] - 1), color=SHADE)
+        axes.set(xlabel="r: relative time of a pass", ylabel="α: gain in tokens per pass", **limits)
+    notes = ["α is the tokens per pass over the baseline's, minus 1.", *points.notes]
+    if any("alpha_fit" in row.values for row in panels.rows):
+        notes.append("Where blocks overlap, α is fitted to our reconstruction of OBA's recurrence.")
+    others = [row for row in panels.rows if row.cell.method != row.cell.baseline]
+    if others:
+        notes.append(interval_note([*map(alpha_of, others), *(row.values["r"] for row in others)]))
+    legend = dict(points.legend)
+    legend["Break-even: α = r − 1"] = style.legend_key(BREAK_EVEN)
+    legend["Slower than the baseline"] = Patch(color=SHADE)
+    title = "Passes saved against the cost of a pass"
+    return panels.drawings(title, notes + timing_notes(panels.rows), legend)
 
 
 def promoted_stability(results: Results) -> Iterator[Drawing]:
     """Shows a decoder's promoted blocks, or its fresh blocks if it promotes none."""
-    panels = panels_with(results, "fresh_final", across=2, height=2.9)
+    panels = Panels.of(results, {"fresh_final"}, lambda rows: rows[:MOST_BAR_GROUPS], 2, height=2.7)
     bars = {
-        "final_on_entry": ("Final when promoted", style.ORANGE, "//"),
-        "final": ("Final after the first pass", style.BLUE, ""),
-        "survival": ("First acceptances that last", style.GREY, ".."),
+        "final_on_entry": ("Final when promoted", style.ORANGE),
+        "final": ("Final after the first pass", style.BLUE),
+        "survival": ("First acceptances that last", style.GREY),
     }
     for axes, rows in panels:
-        del rows[MOST_LABELS:]
         kinds = ["promoted" if "promoted_final" in row.values else "fresh" for row in rows]
-        for offset, (metric, (label, colour, hatch)) in enumerate(bars.items(), -1):
+        for offset, (metric, (_, colour)) in enumerate(bars.items(), -1):
             found = [row.values.get(f"{k}_{metric}") for row, k in zip(rows, kinds, strict=True)]
             widths = [estimate.value if estimate else np.nan for estimate in found]
-            places = np.arange(len(rows)) + 0.27 * offset
-            axes.barh(
-                places, widths, 0.27, color=colour, hatch=hatch, edgecolor="white", label=label
-            )
-        names = [f"{row.cell.method}\n({k} blocks)" for row, k in zip(rows, kinds, strict=True)]
-        axes.set_yticks(range(len(rows)), names, fontsize=6)
+            axes.barh(np.arange(len(rows)) + 0.27 * offset, widths, 0.25, color=colour)
+        names = [
+            wrapped(method_of(row) if kind == "promoted" else f"{method_of(row)} (fresh)", 24)
+            for row, kind in zip(rows, kinds, strict=True)
+        ]
+        axes.set_yticks(range(len(rows)), names, fontsize=6.5)
         axes.set(xlabel="Positions (%)", xlim=(0, 100), ylim=(len(rows) - 0.4, -0.6))
-    return drawing_of(panels, "How settled a block is when it becomes the current one")
+    legend = {label: Patch(color=colour) for label, colour in bars.values()}
+    notes = ["The bars are of promoted blocks, or of fresh blocks where a decoder promotes none."]
+    return panels.drawings("How settled a block is when it becomes the current one", notes, legend)

@@ -3,7 +3,7 @@
 import math
 import textwrap
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from dllm_bench.metrics.intervals import Estimate
 from dllm_bench.report.figures import palette
@@ -19,12 +20,15 @@ from dllm_bench.report.results import Result
 BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#BBBBBB"
 # Of a two-column paper, so that a figure is included without scaling.
 COLUMN_INCHES, PAGE_INCHES = 3.25, 6.75
+DOTS_PER_INCH = 180
 MOST_PANELS = 28
+SOME_FAILED = "Some items ended in an error, and all but the accuracy is from the others alone."
+TIMED_APART = "Some runs were not timed side by side, so they include any drift of the machine."
 SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a label is text
     "font.size": 7.5,
     "axes.titlesize": 7.5,
-    "figure.titlesize": 8.5,
+    "text.hinting": "none",  # so that a text is as wide in the PNG as in the PDF
     "legend.fontsize": 7,
     "lines.markersize": 4,
     "lines.linewidth": 1.1,
@@ -38,10 +42,11 @@ SETTINGS: dict[Any, Any] = {
 @dataclass(frozen=True)
 class Drawing:
     figure: Figure
-    title: str
+    title: str  # the first words of its caption
     rows: Sequence[Result]  # the cells that it shows
     suffix: str = ""  # added to the file name if there are several figures of one kind
     legend: dict[str, Any] = field(default_factory=dict)  # label -> handle
+    notes: Sequence[str] = ()  # the sentences of its caption that say how to read it
 
 
 @contextmanager
@@ -55,8 +60,8 @@ def panels(count: int, across: int = 3, height: float = 2.1) -> list[Axes]:
     """One panel is as wide as a column, and several are as wide as the page."""
     down = math.ceil(count / across)
     across = math.ceil(count / down)
-    size = (COLUMN_INCHES if across == 1 else PAGE_INCHES, height * down + 0.3)
-    figure = Figure(figsize=size, layout="constrained")
+    size = (COLUMN_INCHES if across == 1 else PAGE_INCHES, height * down)
+    figure = Figure(figsize=size, dpi=DOTS_PER_INCH, layout="constrained")
     return [figure.add_subplot(down, across, at + 1) for at in range(count)]
 
 
@@ -67,23 +72,23 @@ def figure_of(axes: list[Axes]) -> Figure:
 
 
 def series_of(row: Result) -> str:
-    return row.cell.series or row.cell.method
+    return palette.label_of(row.cell.series or row.cell.method, row.decoder)
 
 
-def styles(rows: Iterable[Result], by_method: bool = False) -> dict[str, dict[str, Any]]:
+def method_of(row: Result) -> str:
+    return palette.label_of(row.cell.method, row.decoder)
+
+
+def styles(rows: Iterable[Result], name_of: Callable[[Result], str] = series_of) -> palette.Styles:
     return palette.styles(
-        (row.cell.method if by_method else series_of(row), row.decoder)
+        palette.Series(name_of(row), row.decoder, row.display.get("colour"))
         for row in rows
         if row.decoder
     )
 
 
-def legend_of(axes: list[Axes]) -> dict[str, Any]:
-    entries: dict[str, Any] = {}
-    for panel in axes:
-        handles, labels = panel.get_legend_handles_labels()
-        entries |= dict(zip(labels, handles, strict=True))
-    return entries
+def legend_key(look: dict[str, Any]) -> Line2D:
+    return Line2D([], [], **look)
 
 
 def wrapped(text: str, width: int = 34) -> str:

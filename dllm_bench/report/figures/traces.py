@@ -14,7 +14,8 @@ from dllm_bench.engine.results import UNSEEN
 from dllm_bench.metrics.traces import acceptance_delays
 from dllm_bench.report.examples import TracedDecode, TracedExample
 from dllm_bench.report.figures import style
-from dllm_bench.report.figures.style import Drawing, wrapped
+from dllm_bench.report.figures.style import Drawing, method_of, wrapped
+from dllm_bench.report.markup import counted
 
 COMMITTED = "#DDDDDD"
 STATES = {
@@ -43,6 +44,7 @@ def raster(axes: Axes, values: np.ndarray, **colours: Any) -> Any:
 def for_each_model(
     examples: list[TracedExample],
     title: str,
+    note: str,
     draw: Callable[[list[Axes], list[TracedDecode]], None],
     legend: dict[str, Any],
 ) -> Iterator[Drawing]:
@@ -50,9 +52,13 @@ def for_each_model(
     for example in (candidate for candidate in examples if firsts[candidate.model] is candidate):
         axes = style.panels(len(example.decodes), height=1.8)
         draw(axes, example.decodes)
-        rows, suffix = [decode.row for decode in example.decodes], example.model * (len(firsts) > 1)
         yield Drawing(
-            style.figure_of(axes), f"{title}: {example.model}, {example.task}", rows, suffix, legend
+            style.figure_of(axes),
+            f"{title}, on one prompt ({example.model}, {example.task})",
+            [decode.row for decode in example.decodes],
+            suffix=example.model if len(firsts) > 1 else "",
+            legend=legend,
+            notes=[note],
         )
 
 
@@ -64,11 +70,12 @@ def entropy(examples: list[TracedExample]) -> Iterator[Drawing]:
             is_committed = passes_since_commit(traced) > 0
             raster(own, is_committed, cmap=ListedColormap(["#FFFFFF", COMMITTED]), vmin=0, vmax=1)
             image = raster(own, traced.trace.entropy.clip(0), cmap=colormaps["viridis"], norm=norm)
-            own.set_title(wrapped(f"{traced.row.cell.method}: {traced.passes} passes"))
-        label = "Entropy (nats); grey is committed"
+            own.set_title(wrapped(f"{method_of(traced.row)}: {counted(traced.passes, 'pass')}"))
+        label = "Entropy (nats)"
         style.figure_of(axes).colorbar(image, ax=axes, label=label, shrink=0.8)
 
-    return for_each_model(examples, "Entropy of the open positions on one prompt", draw, {})
+    note = "Grey positions are committed, and white ones were not predicted in that pass."
+    return for_each_model(examples, "Entropy of the open positions", note, draw, {})
 
 
 def acceptance_delay(examples: list[TracedExample]) -> Iterator[Drawing]:
@@ -80,7 +87,8 @@ def acceptance_delay(examples: list[TracedExample]) -> Iterator[Drawing]:
             raster(own, np.select(conditions, [4, 3, 2, 1], 0), cmap=colours, vmin=0, vmax=4)
             delays = acceptance_delays(traced.trace, traced.tokens[: traced.answer_tokens].tolist())
             mean = f"mean delay {delays.mean():.1f} passes" if len(delays) else "no answer"
-            own.set_title(wrapped(f"{traced.row.cell.method}: {mean}"))
+            own.set_title(wrapped(f"{method_of(traced.row)}: {mean}"))
 
     keys = {name: Patch(facecolor=colour, edgecolor="#888888") for name, colour in STATES.items()}
-    return for_each_model(examples, "How long final tokens wait, on one prompt", draw, keys)
+    note = "A delay runs from the pass in which a final token is first on top to its commit."
+    return for_each_model(examples, "How long final tokens wait", note, draw, keys)

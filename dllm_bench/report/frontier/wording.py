@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 from itertools import combinations
 
-from dllm_bench.metrics.decisions import FEWEST_ITEMS
+from dllm_bench.metrics.intervals import Estimate
 from dllm_bench.report.frontier.results import CurveResult, PanelResult
+from dllm_bench.report.markup import counted
+from dllm_bench.report.notes import stop_text, weights_text
 from dllm_bench.report.summary import option_text
+from dllm_bench.report.toys import TOY, is_toy
 
 # Metric -> its heading and number format.
 METRICS = {
@@ -13,7 +16,6 @@ METRICS = {
     "matched_tps": ("Matched TPS", ".1f"),
     "aup": ("AUP", ".1f"),
 }
-TOY = "This is a toy model, whose figures say little about real ones."
 # With no item lost, a loss of this many items is the most that the bootstrap leaves open.
 UNSEEN_LOSS = 2.2
 
@@ -32,23 +34,28 @@ def setting_text(curve: CurveResult, value: object) -> str:
     return "the default" if is_default else option_text(str(curve.layout.knob), value)
 
 
+def weights(panel: PanelResult) -> str:
+    source, dtype, device = (panel.facts[key] for key in ("source", "dtype", "device"))
+    return f"Weights: {weights_text(source)} in {dtype}, on {device}."
+
+
 def provenance(panel: PanelResult) -> str:
-    is_toy = panel.facts["source"].startswith("builtin:")
-    return "Weights: {source} in {dtype}, on {device}.".format_map(panel.facts) + f" {TOY}" * is_toy
+    return f"{weights(panel)} {TOY}" if is_toy(panel.facts["source"]) else weights(panel)
+
+
+def points_text(points: float) -> str:
+    return "1 point" if points == 1 else f"{points:g} points"
 
 
 def protocol(panel: PanelResult) -> str:
     assert panel.baseline
-    seeds = len(panel.layout.baseline_runs)
     return (
-        f"A matched speed is the speed at which a decoder's accuracy falls {panel.tolerance:g} "
-        f"points below that of {panel.layout.baseline}'s default "
+        "A matched speed is the speed at which a decoder's accuracy falls "
+        f"{points_text(panel.tolerance)} below that of {panel.layout.baseline}'s default "
         f"({panel.baseline.accuracy.value:.1f}%). Brackets are 95% intervals from a paired "
-        f"bootstrap over {panel.items} items{f', with {seeds} seeds' * (seeds > 1)}. "
-        "Protocol: {protocol}, length {gen_length}, stop_at_eos: {stop_at_eos}. ".format_map(
-            panel.facts
-        )
-        + provenance(panel)
+        f"bootstrap over {panel.size_text}. Protocol: {panel.facts['protocol']}, at a length of "
+        f"{panel.facts['gen_length']} tokens. {stop_text(panel.facts['stop_at_eos'])} "
+        f"{provenance(panel)}"
     )
 
 
@@ -57,13 +64,13 @@ def reason(panel: PanelResult, curve: CurveResult) -> str:
     if not panel.baseline:
         return f"It has no graded items in common with the baseline, {panel.layout.baseline}."
     if not curve.measured:
-        return "None of its runs has graded items."
-    sentences = []
+        return " ".join(curve.notes) or "None of its runs has graded items."
+    sentences = list(curve.notes)
     if not curve.estimate("matched_tpf"):
         best = max(curve.points, key=lambda point: point.accuracy.value)
         is_outlier = best.change.value >= -panel.tolerance - 1e-9
         sentences.append(
-            f"Its curve never comes within {panel.tolerance:g} points of the baseline's "
+            f"Its curve never comes within {points_text(panel.tolerance)} of the baseline's "
             f"{panel.baseline.accuracy.value:.1f}%. Its best setting is "
             f"{setting_text(curve, best.setting.value)}, with {best.accuracy.value:.1f}%"
             + (", but its slower settings do not bear that out." if is_outlier else ".")
@@ -81,15 +88,17 @@ def reason(panel: PanelResult, curve: CurveResult) -> str:
 def why_no_tps(panel: PanelResult) -> str:
     if not panel.baseline or panel.timed_items:
         return ""
-    return "There is no TPS, which needs batch_size=1 and one model of device for all the runs."
+    return f"There is no TPS. {panel.why_untimed}".strip()
 
 
 def cautions(panel: PanelResult) -> list[str]:
     notes = [f"{c.decoder}: {text}" for c in panel.curves if (text := reason(panel, c))]
     if not panel.baseline:
         return notes
-    if panel.items < panel.layout.items:
-        notes.append(f"Only {panel.items} of the {panel.layout.items} items are in every run.")
+    seeds = len(panel.layout.baseline_runs)
+    if panel.answers < panel.layout.items * seeds:
+        wanted = counted(panel.layout.items * seeds, "answer" if seeds > 1 else "item")
+        notes.append(f"The runs have only {panel.answers} of the {wanted} in common.")
     if panel.baseline.accuracy.value <= panel.tolerance:
         notes.append("The baseline's accuracy is so low that every setting matches it.")
     lows = (curve.estimate("matched_tpf") for curve in panel.curves)
@@ -97,41 +106,64 @@ def cautions(panel: PanelResult) -> list[str]:
         note = "An interval that starts at 0 means that the decoder may not reach the accuracy."
         if panel.tolerance * panel.items < 100 * UNSEEN_LOSS:
             note += (
-                f" {panel.items} items cannot rule out a loss of {panel.tolerance:g} points, even "
-                "if none is lost. Raise limit or tolerance."
+                f" With {counted(panel.items, 'item')}, a loss of {points_text(panel.tolerance)} "
+                "cannot be ruled out, even if none is lost. Raise the limit or the tolerance."
             )
         notes.append(note)
     if panel.side_by_side is False:
         notes.append(
             "‡ The runs were not timed side by side, so TPS includes any drift in the machine's "
-            "speed. To time them in turn, use a new output_dir."
+            "speed. The same command times them in turn."
         )
     elif 0 < panel.timed_items < panel.items:
-        notes.append(f"TPS is from the {panel.timed_items} items on which all the runs took turns.")
+        timed = counted(panel.timed_items, "item")
+        notes.append(f"TPS is from the {timed} on which all the runs took turns.")
     return [*notes, *filter(None, [why_no_tps(panel)])]
 
 
 def is_ahead(panel: PanelResult, metric: str, first: CurveResult, second: CurveResult) -> bool:
     assert first.measured and second.measured
     # A decoder whose range ends too early has not shown how fast it can go.
-    if panel.items < FEWEST_ITEMS or second.is_open_ended:
+    if not panel.can_rank(metric) or second.is_open_ended:
         return False
     return first.measured.scores[metric].is_above(second.measured.scores[metric])
 
 
+def meaning(panel: PanelResult, metric: str) -> str:
+    """What the measure is, for a reader who has not read the docs."""
+    if metric == "aup":
+        return (
+            "AUP, accuracy under parallelism, is the area under a decoder's curve of accuracy "
+            "against tokens per forward pass, with a penalty for lost accuracy."
+        )
+    if metric == "matched_tps":
+        return "Matched TPS is the tokens per second at that accuracy."
+    return (
+        "Matched TPF is the tokens per forward pass that a decoder reaches before its accuracy "
+        f"falls {points_text(panel.tolerance)} below {panel.layout.baseline}'s."
+    )
+
+
+def estimates_text(metric: str, curves: list[CurveResult]) -> list[str]:
+    estimates = {curve.decoder: curve.estimate(metric) for curve in curves}
+    style = METRICS[metric][1]
+    order = [f"{name} {estimate.value:{style}}" for name, estimate in estimates.items() if estimate]
+    sentences = [f"Highest estimate first: {', '.join(order)}."] if order else []
+    lacking = [name for name, estimate in estimates.items() if not estimate]
+    if lacking:
+        verb = "reach" if len(lacking) > 1 else "reaches"
+        sentences.append(f"{listed(lacking)} never {verb} that accuracy.")
+    return sentences
+
+
 def ranking_by(panel: PanelResult, metric: str) -> str:
-    heading, style = METRICS[metric]
     curves = [c for c in panel.curves if c.measured and metric in c.measured.scores]
-    values = {c.decoder: estimate.value for c in curves if (estimate := c.estimate(metric))}
     if not curves:
         return ""
-    curves.sort(key=lambda curve: -values.get(curve.decoder, -1))
-    order = ", ".join(
-        f"{c.decoder} {values[c.decoder]:{style}}" if c.decoder in values else f"{c.decoder} none"
-        for c in curves
-    )
-    mark = "‡" * (metric == "matched_tps" and panel.side_by_side is False)
-    sentences = [f"{heading}{mark}, highest estimate first: {order}."]
+    if metric == "matched_tps" and not panel.side_by_side:
+        return f"{meaning(panel, metric)} It is not ranked, as the runs were not timed in turn."
+    curves.sort(key=lambda curve: (curve.estimate(metric) or Estimate(-1)).value, reverse=True)
+    sentences = [meaning(panel, metric), *estimates_text(metric, curves)]
     beaten: dict[str, list[str]] = {}
     undecided: dict[str, list[str]] = {}
     for first, second in combinations(curves, 2):

@@ -35,11 +35,13 @@ const ENDS_INSIDE_CHARACTER = /[\u{dc80}-\u{dcff}]$/u;
 const STARTS_INSIDE_CHARACTER = /^[\u{dc80}-\u{dcbf}]/u;
 // A character of several tokens is drawn as the first of these kinds that one of its tokens has.
 const PRECEDENCE = ["remasked", "replaced", "guess", "new", ""];
+const encoder = new TextEncoder();
+const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
 function joined(pieces) {
-  const bytesOf = (char) => (ENDS_INSIDE_CHARACTER.test(char) ? [char.charCodeAt(0) - 0xdc00] : [...new TextEncoder().encode(char)]);
+  const bytesOf = (char) => (ENDS_INSIDE_CHARACTER.test(char) ? [char.charCodeAt(0) - 0xdc00] : [...encoder.encode(char)]);
   const bytes = Uint8Array.from([...pieces.join("")].flatMap(bytesOf));
-  return new TextDecoder().decode(bytes).replaceAll("\ufffd", "◌");
+  return decoder.decode(bytes).replaceAll("\ufffd", "◌");
 }
 
 // Each position's text. Of the positions that share a character, one gets it and the others none.

@@ -1,0 +1,67 @@
+"""A figure with a panel for each model and task, and what its caption must say about them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from matplotlib.axes import Axes
+
+from dllm_bench.report.figures import style
+from dllm_bench.report.notes import comma_list
+from dllm_bench.report.results import Result, Results
+
+Rows = list[Result]
+
+
+@dataclass(frozen=True)
+class Panels:
+    panels: list[tuple[Axes, Rows]]
+    left_out: Rows  # there was no room for these
+
+    @classmethod
+    def of(
+        cls,
+        results: Results,
+        metrics: set[str],
+        choose: Callable[[Rows], Rows] = list,
+        across: int = 3,
+        height: float = 2.0,
+    ) -> Self:
+        """With the rows that have these metrics, or with those of them that `choose` picks."""
+        groups = [
+            [row for row in rows if row.values.keys() >= metrics]
+            for rows in results.by_panel().values()
+        ]
+        groups = [rows for rows in groups if rows]
+        if not groups:
+            return cls([], [])
+        shown = [choose(rows) for rows in groups[: style.MOST_PANELS]]
+        panels = list(zip(style.panels(len(shown), across, height), shown, strict=True))
+        if len(panels) > 1:  # a single panel is named in the caption
+            for axes, rows in panels:
+                axes.set_title(style.wrapped(f"{rows[0].cell.model}: {rows[0].cell.task}"))
+        keys = {row.cell.key for rows in shown for row in rows}
+        return cls(panels, [row for rows in groups for row in rows if row.cell.key not in keys])
+
+    def __iter__(self) -> Iterator[tuple[Axes, Rows]]:
+        return iter(self.panels)
+
+    @property
+    def rows(self) -> Rows:
+        return [row for _, rows in self.panels for row in rows]
+
+    def drawings(
+        self, title: str, notes: Sequence[str], legend: dict[str, Any]
+    ) -> Iterator[style.Drawing]:
+        """One drawing, or none if no row had the metrics."""
+        if not self.panels:
+            return
+        if len(self.panels) == 1:
+            title += f", for {self.rows[0].cell.model} on {self.rows[0].cell.task}"
+        if self.left_out:
+            names = comma_list(
+                f"{style.method_of(row)} on {row.cell.task}" for row in self.left_out
+            )
+            notes = [*notes, f"Left out for lack of room, but in the tables: {names}."]
+        figure = style.figure_of([axes for axes, _ in self.panels])
+        yield style.Drawing(figure, title, self.rows, legend=legend, notes=notes)
