@@ -31,13 +31,23 @@ SAMPLER_DEFAULTS = {
 def text_only_config(stored: dict[str, Any]) -> Any:
     """Gives the vision tower zero layers; a missing vision config would build the default tower."""
     vision = {"model_type": "gemma4_vision", **(stored.get("vision_config") or {})}
+    changes = {"vision_config": vision | {"num_hidden_layers": 0}}
     try:
-        config = DiffusionGemmaConfig.from_dict(
-            deepcopy(stored) | {"vision_config": vision | {"num_hidden_layers": 0}}
-        )
+        config = DiffusionGemmaConfig.from_dict(deepcopy(stored) | changes)
     except Exception as error:  # its validators raise classes of their own
         raise CheckpointError(f"Bad DiffusionGemma config: {first_line(error)}") from None
+    # The stored config could name a kernel that transformers would download from the hub.
+    config._attn_implementation = None
+    config._experts_implementation = None
     return config
+
+
+def experts_implementation(dtype: torch.dtype) -> str:
+    """By default, transformers chooses by an estimate of speed, and so by the size of each pass.
+
+    A small model would then be tested on another kernel than the real one runs.
+    """
+    return "eager" if dtype == torch.float64 else "grouped_mm"  # which has no float64
 
 
 def device_map(module: Any, devices: Devices) -> dict[str, torch.device]:
@@ -97,15 +107,13 @@ class GemmaReader(Reader):
         return sum(weight.numel() for weight in self.empty_module().parameters())
 
     def load(self, devices: Devices, dtype: torch.dtype, kernels: str) -> Model:
-        # The default implementation uses grouped_mm, which does not support float64.
-        experts = {"experts_implementation": "eager"} if dtype == torch.float64 else {}
         module = load_stock_model(
             DiffusionGemmaForBlockDiffusion,
             self.checkpoint.folder,
             config=deepcopy(self._config),
             dtype=dtype,
             device_map=device_map(self.empty_module(), devices),
-            **experts,
+            experts_implementation=experts_implementation(dtype),
         )
         network = StaticGemma.checked(module) if kernels == "static" else GemmaNetwork(module)
         return UniformModel(self.card, devices, dtype, network)

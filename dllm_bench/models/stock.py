@@ -18,8 +18,14 @@ logger = logging.getLogger(__name__)
 # Published checkpoints carry these for other uses than filling in text.
 SPARE_TENSORS = re.compile(r"\b(pooler|seq_relationship|position_ids|vision_tower)\b")
 IN_A_LAYER = re.compile(r"\b(layers?|blocks?)\.\d+\.")
-# On a GPU, transformers would by default download compiled kernels from the hub, and run them.
-NO_REMOTE_CODE = {"trust_remote_code": False, "use_kernels": False}
+# On a GPU, transformers would by default download compiled kernels from the hub, and run them. A
+# checkpoint's config.json could also name one as its attention or its experts.
+NO_REMOTE_CODE = {
+    "trust_remote_code": False,
+    "use_kernels": False,
+    "attn_implementation": None,
+    "experts_implementation": None,
+}
 
 
 def load_stock_model(model_class: Any, folder: Path, name: str = "", **options: Any) -> Any:
@@ -30,7 +36,7 @@ def load_stock_model(model_class: Any, folder: Path, name: str = "", **options: 
     transformers_logging.set_verbosity_error()
     try:
         module, loading = model_class.from_pretrained(
-            folder, output_loading_info=True, **NO_REMOTE_CODE, **options
+            folder, output_loading_info=True, **(NO_REMOTE_CODE | options)
         )
     except (OSError, ValueError, RuntimeError, ImportError) as error:
         if is_out_of_memory(error):
