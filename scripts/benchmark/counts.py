@@ -145,17 +145,13 @@ def row(model: str, what: str, count: Callable[[str], tuple[int, float]]) -> dic
 
 
 def real_sizes() -> Iterator[str]:
-    from transformers import DiffusionGemmaForBlockDiffusion
-
     rows = []
     for name, shape in (("LLaDA-8B", shapes.LLADA), ("Dream-7B", shapes.DREAM)):
         for is_cached in (False, True):
             for batch in (1, BATCH):
                 what = f"{'cached' if is_cached else 'full'}, batch {batch}"
                 rows.append(row(name, what, lambda p: masked_pass(shape, p, batch, is_cached)))  # noqa: B023
-    with META:
-        config = shapes.gemma_config()
-        module = DiffusionGemmaForBlockDiffusion._from_config(config, dtype=torch.bfloat16)
+    module = shapes.empty_gemma(shapes.gemma_config())
     for blocks, batch in ((1, 1), (2, 1), (2, BATCH)):
         what = f"{blocks} live, batch {batch}"
         rows.append(row("DiffusionGemma", what, lambda p: gemma_pass(module, p, batch, blocks)))  # noqa: B023

@@ -54,23 +54,50 @@ def random_masked(
     return MaskedModel(card, (device,), dtype, network)
 
 
-def gemma_config() -> Any:
+def gemma_config(**changes: Any) -> Any:
     from dllm_bench.models.gemma_reader import text_only_config
 
     stored = {"model_type": "diffusion_gemma", "canvas_length": GEMMA_CANVAS}
-    return text_only_config(stored | {"text_config": GEMMA_TEXT})
+    return text_only_config(stored | {"text_config": GEMMA_TEXT | changes})
+
+
+def empty_gemma(config: Any) -> Any:
+    """In bf16 on the meta device, where it takes no memory."""
+    from transformers import DiffusionGemmaForBlockDiffusion
+
+    from dllm_bench.models.gemma_reader import experts_implementation
+
+    experts = experts_implementation(torch.bfloat16)
+    with torch.device("meta"):
+        return DiffusionGemmaForBlockDiffusion._from_config(
+            config, dtype=torch.bfloat16, experts_implementation=experts
+        )
+
+
+def allocate(module: Any, device: torch.device) -> None:
+    """Gives an empty module random weights. Those that its two stacks share are allocated once.
+
+    Building on the device, or `to_empty`, would allocate both stacks, and so twice the memory.
+    """
+    allocated: dict[torch.Tensor, torch.nn.Parameter] = {}
+    for part in module.modules():
+        for name, weight in list(part.named_parameters(recurse=False)):
+            if weight not in allocated:
+                allocated[weight] = torch.nn.Parameter(torch.empty_like(weight, device=device))
+            setattr(part, name, allocated[weight])
+        for name, buffer in list(part.named_buffers(recurse=False)):
+            setattr(part, name, torch.empty_like(buffer, device=device))
+    module.initialize_weights()
 
 
 def random_gemma(device: torch.device, config: Any) -> UniformModel:
-    from transformers import DiffusionGemmaForBlockDiffusion
-
     from dllm_bench.models.gemma_network import GemmaNetwork
 
     tiny = load_model("tiny_gemma", "cpu")
     assert isinstance(tiny, UniformModel)
     torch.manual_seed(0)
-    with device:
-        module = DiffusionGemmaForBlockDiffusion._from_config(config, dtype=torch.bfloat16)
+    module = empty_gemma(config)
+    allocate(module, device)
     module.generation_config = tiny.network.module.generation_config
     sampler = tiny.card.sampler | {"canvas_length": config.canvas_length}
     card = replace(tiny.card, vocabulary=config.text_config.vocab_size, sampler=sampler)
