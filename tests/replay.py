@@ -1,8 +1,8 @@
 """What a CUDA graph does, on a CPU: record a step's operators once, and replay them blindly."""
 
 import torch
+from simulated_gpu.trees import tree_leaves, tree_map
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from dllm_bench.models.static import graphs, runner
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import DynamicCache
 
+from dllm_bench.models.gemma_sampler import in_chunks, sample_chunks, soft_capped
 from dllm_bench.models.hardware import to_device
 from dllm_bench.models.segment import LiveInput
 from dllm_bench.models.transformer import without_cudnn
@@ -106,10 +107,17 @@ class GemmaNetwork:
 
     def logits(self, hidden: Tensor) -> Tensor:
         """Soft-capped logits in at least fp32. Callers ask for a block at a time to save memory."""
-        logits = self.module.lm_head(hidden)
+        return soft_capped(self.module.lm_head(hidden), self.module.final_logit_softcapping)
+
+    def sample(self, hidden: Tensor, temperature: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
+        """Sample, top token and entropy as a (3, rows) tensor, and the rows' signal."""
         cap = self.module.final_logit_softcapping
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32)).div_(cap).tanh_()
-        return logits * cap if logits.requires_grad else logits.mul_(cap)
+        logits = in_chunks(self.module.lm_head(hidden))
+        numbers, probabilities = self._sample_chunks(logits, cap, temperature, uniform)
+        return numbers, self.soft_embedding(probabilities.flatten(1))
+
+    def _sample_chunks(self, *arguments: Any) -> tuple[Tensor, Tensor]:
+        return sample_chunks(*arguments)
 
     def soft_embedding(self, probabilities: Tensor) -> Tensor:
         table = self._embedding.weight

@@ -13,13 +13,14 @@ from transformers.models.diffusion_gemma import generation_diffusion_gemma as st
 
 from dllm_bench.api import generate, load_decoder
 from dllm_bench.decoders.native import accept
-from dllm_bench.engine.uniform.sampling import sample
+from dllm_bench.models.gemma_sampler import in_chunks, sample_chunks, soft_capped
 from dllm_bench.models.model import UniformModel
 from dllm_bench.models.static.gemma import StaticGemma
 from scripts.benchmark.timing import OwnTime, Timer, against_first
 
 BLOCKS, PASSES_A_BLOCK = 4, 5
 STEP, STEPS, T_MIN, T_MAX, BOUND = 24, 48, 0.4, 0.8, 0.1
+CAP = 30.0
 
 
 def native_decode(name: str, model: UniformModel, prompts: list[list[int]], timer: Timer) -> str:
@@ -81,14 +82,11 @@ def sampler_step(rows: int, vocabulary: int, timer: Timer) -> str:
     """From logits to the next canvas, the stopping test and the signal's probabilities.
 
     The output layer and the signal's product are the same work on both sides, and are left out.
-    Each side's time includes making a fresh copy of the logits.
+    Each side's time includes making a fresh copy of the logits, and capping it. Ours is not fused.
     """
     device, random = timer.device, np.random.default_rng(0)
     logits = torch.randn(rows, vocabulary, device=device).mul_(3)
     temperature = torch.full((rows,), T_MIN + (T_MAX - T_MIN) * STEP / STEPS, device=device)
-    network = SimpleNamespace(
-        logits=lambda at: logits[at], soft_embedding=lambda rows: rows.bfloat16()[:, :1].clone()
-    )
     canvas = torch.zeros(1, rows, dtype=torch.long, device=device)
     schedule = stock.LinearTemperatureScheduleLogitsProcessor(T_MIN, T_MAX, STEPS)
     sampler = stock.EntropyBoundSampler(
@@ -97,11 +95,9 @@ def sampler_step(rows: int, vocabulary: int, timer: Timer) -> str:
     stopping = stock.StableAndConfidentStoppingCriteria(1, 0.005)
 
     def ours() -> None:
-        uniform, every = (
-            torch.from_numpy(random.random(rows)).to(device),
-            canvas.new_tensor(range(rows)),
-        )
-        numbers, _ = sample(cast(Any, network), every, temperature, uniform, vocabulary)
+        uniform = torch.from_numpy(random.random(rows)).to(device)
+        numbers, probabilities = sample_chunks(in_chunks(logits.clone()), CAP, temperature, uniform)
+        probabilities.bfloat16()
         sampled, _, entropy = numbers.cpu().numpy()
         np.where(accept(entropy, BOUND), sampled, random.integers(vocabulary, size=rows))
 
@@ -115,7 +111,7 @@ def sampler_step(rows: int, vocabulary: int, timer: Timer) -> str:
         )
         signal = cast(Any, Stock)._denoising_step(
             owner,
-            lambda **_: SimpleNamespace(logits=logits.clone()[None]),
+            lambda **_: SimpleNamespace(logits=soft_capped(logits.clone(), CAP)[None]),
             *(canvas, canvas, canvas, None, None, None, None),
             torch.zeros(1, dtype=torch.bool, device=device),
             *(STEP, sampler, schedule, stopping),

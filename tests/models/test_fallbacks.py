@@ -9,8 +9,9 @@ from scripted import answers, totals_prompts, use_in_runs
 from dllm_bench import generate, load_decoder, load_model
 from dllm_bench.models import clock
 from dllm_bench.models.static import graphs, runner
-from dllm_bench.models.static.attention import Attention, Shape
+from dllm_bench.models.static.attention import Attention
 from dllm_bench.models.static.cache import Cache
+from dllm_bench.models.static.layout import Layout
 
 DECODERS = {
     "tiny_masked": ("fast_dllm", {"cache": "dual", "block_length": 16}),
@@ -70,7 +71,7 @@ FAULTS = {
     "'static+graphs' differs": (lambda: (Recording, "replay", lambda _: None), "static"),
     "'static' differs": (lambda: (Attention, "__call__", wrongly(Attention.__call__)), "plain"),
     "ran out of memory in its check": (lambda: (Cache, "grow", raising(OUT_OF_MEMORY)), "plain"),
-    "failed in its check": (lambda: (Cache, "erase", raising(KeyError("layer"))), "plain"),
+    "The path 'static' failed": (lambda: (Cache, "erase", raising(KeyError("layer"))), "plain"),
 }
 
 
@@ -98,9 +99,7 @@ def test_memory_that_runs_out_costs_the_batch_and_then_the_path(family, monkeypa
     monkeypatch.setattr(
         Cache,
         "grow",
-        lambda self, shape: (raising(OUT_OF_MEMORY) if shape.sequences > slots else grow)(
-            self, shape
-        ),
+        lambda self, *size: (raising(OUT_OF_MEMORY) if size[0] > slots else grow)(self, *size),
     )
     assert paths_of(model, batch_size=3) == {path}
 
@@ -121,7 +120,9 @@ def test_a_run_records_its_path_and_never_combines_two(bench, monkeypatch):
         *["static+compiled"] * 2,
     ]
     summary = bench.summary()
-    assert summary[["tps", "speedup", "r"]].isna().all(axis=None)
+    assert summary["timed_n"].tolist() == summary["paired_timed_n"].tolist() == [2, 2]
+    assert summary["device"].str.endswith("(static+compiled)").all()
+    assert summary["notes"].str.contains("from 2 of its 3 answers").all()
     assert summary["tpf"].notna().all()
 
 
@@ -147,7 +148,7 @@ class FakeTime:
         for owner, name, seconds in (
             (Recording, "replay", 1),
             (graphs.CudaGraphs, "capture", 100),
-            (Shape, "of", 1),
+            (Layout, "indices", 1),
         ):
             monkeypatch.setattr(owner, name, self.taking(seconds, getattr(owner, name)))
 

@@ -18,7 +18,7 @@ from dllm_bench.engine.uniform.sampling import sample
 from dllm_bench.models import onednn
 from dllm_bench.models.gemma_network import LiveInput
 from dllm_bench.models.segment import Segment
-from dllm_bench.models.static import graphs, runner, self_check
+from dllm_bench.models.static import graphs, probes, runner
 from dllm_bench.models.static.gemma import StaticGemma
 from dllm_bench.models.static.masked import StaticTransformer
 from scripts.benchmark import shapes
@@ -186,9 +186,9 @@ def test_a_captured_pass_takes_nothing_from_the_host(monkeypatch, source):
     monkeypatch.setattr(graphs, "CudaGraphs", Watched)
     monkeypatch.setattr(runner, "features_for", lambda _: ["static", "graphs"])
     if source == "tiny_masked":
-        self_check.masked_outputs(StaticTransformer(plain.to(META)))
+        probes.masked_outputs(StaticTransformer(plain.to(META)))
     else:
-        self_check.gemma_outputs(StaticGemma(plain.module.to(META)))
+        probes.gemma_outputs(StaticGemma(plain.module.to(META)))
     assert len(watches) >= 3
     assert watches == [([], 0, True)] * len(watches)
 

@@ -16,7 +16,8 @@ from dllm_bench.engine.results import Prompt
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.models.segment import Segment
 from dllm_bench.models.static import runner
-from dllm_bench.models.static.attention import Attention, bucket, token_bucket
+from dllm_bench.models.static.attention import Attention
+from dllm_bench.models.static.layout import bucket, token_bucket
 
 PROMPTS = [[10, 11, 12], list(range(20, 97)), [30, 31, 32, 33], list(range(40, 71))]
 MASKED = [
@@ -113,10 +114,10 @@ def test_replayed_masked_passes_decode_as_plain_ones(folder, paths, monkeypatch,
         results = generate(model, decoder, PROMPTS, 24, batch_size=batch_size)
         assert answers(results) == expected
         assert {result.static_path for result in results} == {"static+graphs"}
-    generate(model, decoder, PROMPTS, 24, batch_size=3)
+    generate(model, decoder, PROMPTS, 24)
     before = len(captures)
     others = [[token + 1 for token in prompt] for prompt in PROMPTS]
-    found = generate(model, decoder, others, 24, batch_size=3)
+    found = generate(model, decoder, others, 24)
     assert answers(found) == answers(generate(paths[0], decoder, others, 24))
     assert len(captures) - before <= (name == "lsp") * 2  # its windows depend on the tokens
 
@@ -170,7 +171,7 @@ def test_each_fused_part_compiles_whole_and_serves_all_layers_and_sizes(monkeypa
     at_first = len(compilations)
     [result, *_] = generate(model, load_decoder("vanilla"), PROMPTS, 32, batch_size=3)
     assert (result.static_path, len(compilations)) == ("static+compiled", at_first)
-    assert at_first == {"tiny_masked": 2, "tiny_gemma": 10}[source]
+    assert at_first == {"tiny_masked": 2, "tiny_gemma": 11}[source]
 
 
 class Operators(TorchDispatchMode):

@@ -7,8 +7,6 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from dllm_bench.models.static.attention import Shape
-
 
 @dataclass(eq=False)
 class Slot:
@@ -24,7 +22,7 @@ class Slots:
         self._taken: WeakValueDictionary[int, Slot] = WeakValueDictionary()
 
     def take(self, length: int) -> Slot:
-        """The lowest free slot, since attention runs over all slots up to the highest in use."""
+        """The lowest free slot, since attention reads the leading slots where they lie."""
         index = next(index for index in count() if index not in self._taken)
         slot = self._taken[index] = Slot(index, length)
         return slot
@@ -46,16 +44,17 @@ class Cache:
         """The last column is spare: padding writes there, and nothing reads it."""
         return self.layers[0].shape[1]
 
-    def holds(self, shape: Shape) -> bool:
-        return shape.sequences <= self.slots and shape.keys < self.slot_length
+    def holds(self, slots: int, keys: int) -> bool:
+        return slots <= self.slots and keys < self.slot_length
 
-    def grow(self, shape: Shape) -> None:
+    def grow(self, slots: int, keys: int) -> None:
         """A layer at a time, so that the cache is never held twice."""
-        slots, length = self.slots, self.slot_length
-        size = max(slots, shape.sequences), max(length, shape.keys + 1)
+        old_slots = self.slots
+        old_length = self.slot_length
+        size = max(old_slots, slots), max(old_length, keys + 1)
         for index in range(len(self.layers)):
             larger = self._empty.new_zeros(*size, *self._empty.shape[2:])
-            larger[:slots, : max(0, length - 1)] = self.layers[index][:, :-1]
+            larger[:old_slots, : max(0, old_length - 1)] = self.layers[index][:, :-1]
             self.layers[index] = larger
 
     def erase(self, slot: Slot) -> None:

@@ -12,20 +12,16 @@ from torch.nn import functional
 from transformers.models.diffusion_gemma.modeling_diffusion_gemma import apply_rotary_pos_emb
 
 from dllm_bench.models.gemma_network import SLIDING, GemmaNetwork
+from dllm_bench.models.gemma_sampler import sample_chunks
 from dllm_bench.models.hardware import to_device
 from dllm_bench.models.segment import LiveInput
-from dllm_bench.models.static.attention import (
-    Attention,
-    Indices,
-    Shape,
-    Span,
-    index_arrays,
-    padded,
-)
+from dllm_bench.models.static.attention import Attention
 from dllm_bench.models.static.cache import Cache, Slot
 from dllm_bench.models.static.graphs import experts_can_be_captured
+from dllm_bench.models.static.layout import Indices, Shape, Span, padded
+from dllm_bench.models.static.probes import gemma_outputs
 from dllm_bench.models.static.runner import Runner
-from dllm_bench.models.static.self_check import check_static, gemma_outputs
+from dllm_bench.models.static.self_check import check_static
 
 
 @dataclass(eq=False)
@@ -89,10 +85,11 @@ class StaticGemma(GemmaNetwork):
         contexts = [cache or Context(self.runner.slots.take(0)) for cache in caches]
         offsets = [np.arange(len(ids)) for ids in tokens]
         on_host = torch.from_numpy(np.concatenate(tokens))
-        self._run(contexts, offsets, [offset + 1 for offset in offsets], on_host)
-        for context, ids in zip(contexts, tokens, strict=True):
-            context.length += len(ids)
-        self._slide(contexts)
+        with self.runner.falling_back():
+            self._run("encoder", contexts, offsets, [offset + 1 for offset in offsets], on_host)
+            for context, ids in zip(contexts, tokens, strict=True):
+                context.length += len(ids)
+            self._slide(contexts)
         return contexts
 
     @torch.inference_mode()
@@ -105,34 +102,46 @@ class StaticGemma(GemmaNetwork):
         tokens = torch.cat([item.tokens for item in inputs])
         signal = torch.cat([item.signal for item in inputs])
         contexts, stops = [item.cache for item in inputs], starts + seen_together
-        hidden = self._run(contexts, [starts] * count, [stops] * count, tokens, signal)
+        with self.runner.falling_back():
+            hidden = self._run(
+                "decoder", contexts, [starts] * count, [stops] * count, tokens, signal
+            )
         return hidden[: count * width].unflatten(0, (count, width))
 
+    def _sample_chunks(self, *arguments: Any) -> tuple[Tensor, Tensor]:
+        with self.runner.falling_back(), self.runner.compiling():
+            return self.runner.fused(sample_chunks)(*arguments)
+
     def _run(
-        self, contexts: list[Context], starts: list[Indices], stops: list[Indices], *given: Tensor
+        self,
+        stack: str,
+        contexts: list[Context],
+        starts: list[Indices],
+        stops: list[Indices],
+        *given: Tensor,
     ) -> Tensor:
         """A token sees up to its stop, and a sliding window is counted back from its start."""
         runner = self.runner
         with runner.clock.host_work():
-            spans = {
-                kind: [*map(partial(self._span, kind), contexts, starts, stops)]
-                for kind in self._caches
-            }
-            shapes = tuple(map(Shape.of, spans.values()))
-            runner.make_room(shapes, [context.slot for context in contexts])
-            size = shapes[0].tokens
+            spans = [
+                [*map(partial(self._span, kind), contexts, starts, stops)] for kind in self._caches
+            ]
+            plan = runner.plan(stack, spans, [context.slot for context in contexts])
+            size = plan.shapes[0].tokens
             own = zip(contexts, starts, strict=True)
             indices = [padded([c.length + np.arange(len(start)) for c, start in own], size)]
-            for (kind, cache), shape in zip(self._caches.items(), shapes, strict=True):
-                indices.append(index_arrays(spans[kind], shape, cache.slot_length))
+            for cache, layout in zip(self._caches.values(), plan.layouts, strict=True):
+                indices.append(layout.indices(cache.slot_length))
         inputs = [torch.from_numpy(np.concatenate(indices))]
         inputs += [functional.pad(t, (0, 0) * (t.ndim - 1) + (0, size - len(t))) for t in given]
         like = torch.empty(size, self.width, dtype=self._embedding.weight.dtype, device="meta")
-        return runner.run((shapes, len(given)), partial(self._compute, shapes), inputs, like)
+        return runner.run(plan, partial(self._compute, plan.shapes), inputs, like)
 
     def _span(self, kind: str, context: Context, start: Indices, stop: Indices) -> Span:
         held = context.length - (context.dropped if kind == SLIDING else 0)
-        first = np.maximum(0, held + start + 1 - self._config.sliding_window) * (kind == SLIDING)
+        first: Indices | int = 0
+        if kind == SLIDING:
+            first = np.maximum(0, held + start + 1 - self._config.sliding_window)
         columns = held + np.arange(len(start))
         return Span(len(start), held + stop, first, slot=context.slot.index, columns=columns)
 

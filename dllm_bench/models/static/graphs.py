@@ -1,18 +1,28 @@
 """Records a function's kernels as a CUDA graph, which then replays them with a single launch."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakSet
 
 import torch
 
 Step = Callable[[], object]
+STREAMS = 32  # torch hands out this many in turn
 
 
 class CudaGraphs:
-    """Its graphs share their working memory, so they must run one at a time."""
+    """Its graphs share their working memory, so they must run one at a time.
+
+    They must also be dropped together. Destroying a graph frees the cuBLAS workspace of the stream
+    that it was captured on, which all graphs of that stream use (pytorch#193402).
+    """
+
+    _alive: ClassVar[WeakSet["CudaGraphs"]] = WeakSet()
 
     def __init__(self, device: torch.device) -> None:
-        self._device, self._stream = device, torch.cuda.Stream(device)
+        self._device = device
+        self._stream: torch.cuda.Stream = self._unused_stream(device)
+        self._alive.add(self)
         self._memory: Any = torch.cuda.graph_pool_handle()
 
     def capture(self, step: Step) -> Step:
@@ -24,6 +34,16 @@ class CudaGraphs:
             with torch.cuda.graph(graph, self._memory, stream, capture_error_mode="thread_local"):
                 step()
         return graph.replay
+
+    @classmethod
+    def _unused_stream(cls, device: torch.device) -> torch.cuda.Stream:
+        """Another model in this process may have graphs too."""
+        taken = [other._stream for other in cls._alive]
+        for _ in range(STREAMS):
+            stream = torch.cuda.Stream(device)
+            if stream not in taken:
+                return stream
+        raise RuntimeError("other models' graphs hold every stream")
 
 
 def experts_can_be_captured(weights: torch.Tensor) -> bool:

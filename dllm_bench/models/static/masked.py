@@ -10,17 +10,12 @@ from torch import Tensor
 
 from dllm_bench.models.hardware import to_device
 from dllm_bench.models.segment import Segment, wanted_rows
-from dllm_bench.models.static.attention import (
-    Attention,
-    Shape,
-    Span,
-    index_arrays,
-    padded,
-    visibility_matrix,
-)
+from dllm_bench.models.static.attention import Attention
 from dllm_bench.models.static.cache import Cache
+from dllm_bench.models.static.layout import Shape, Span, padded
+from dllm_bench.models.static.probes import Probe, masked_outputs
 from dllm_bench.models.static.runner import Runner
-from dllm_bench.models.static.self_check import Probe, check_static, masked_outputs
+from dllm_bench.models.static.self_check import check_static
 from dllm_bench.models.transformer import Transformer
 
 
@@ -28,11 +23,12 @@ def span_of(segment: Segment) -> Span:
     tokens, slot = len(segment.tokens), segment.cache
     keys = tokens if slot is None else slot.length + segment.extra
     stop = keys if segment.stops is None else segment.stops
+    limits: dict[str, Any] = {"hidden_key": segment.hidden_key, "visible": segment.visible}
     if slot is None:
-        return Span(tokens, stop, visible=segment.visible, hidden_key=segment.hidden_key)
+        return Span(tokens, stop, **limits)
     stored = segment.positions[: tokens - segment.extra]
     columns = np.concatenate([stored, np.arange(slot.length, keys)])
-    return Span(tokens, stop, 0, segment.visible, slot.index, columns, segment.hidden_key)
+    return Span(tokens, stop, slot=slot.index, columns=columns, **limits)
 
 
 class StaticTransformer:
@@ -56,6 +52,17 @@ class StaticTransformer:
     def hidden(self, segments: Sequence[Segment]) -> Tensor:
         if not self.runner.is_on:
             return self.plain.hidden(segments)
+        resets = self.runner.resets
+        try:
+            with self.runner.falling_back():
+                return self._static_hidden(segments)
+        except Exception:
+            # A cache belongs to its path, so only the engine can start a cached item again.
+            if self.runner.resets == resets or any(s.cache is not None for s in segments):
+                raise
+        return self.hidden(segments)
+
+    def _static_hidden(self, segments: Sequence[Segment]) -> Tensor:
         if len({segment.cache is None for segment in segments}) == 1:
             return self._hidden(segments)
         # Cached and uncached sequences cannot share an attention call.
@@ -85,28 +92,29 @@ class StaticTransformer:
         runner = self.runner
         with runner.clock.host_work():
             spans = [*map(span_of, segments)]
-            shape = Shape.of(spans)
-            if shape.is_cached:
-                runner.make_room([shape], [segment.cache for segment in segments])
+            slots = [segment.cache for segment in segments if segment.cache is not None]
+            plan = runner.plan("masked", [spans], slots)
+            [layout] = plan.layouts
+            shape = layout.shape
             indices = [
                 padded([segment.tokens for segment in segments], shape.tokens),
                 padded([segment.positions for segment in segments], shape.tokens),
-                index_arrays(spans, shape, self._cache.slot_length),
+                layout.indices(self._cache.slot_length),
             ]
             inputs = [torch.from_numpy(np.concatenate(indices))]
-            if shape.has_matrix:
-                inputs.append(torch.from_numpy(visibility_matrix(spans, shape)))
+            if any(rectangle.has_matrix for rectangle in shape.rectangles):
+                inputs.append(torch.from_numpy(layout.matrices()))
         size, dtype = (shape.tokens, self.plain.shape.width), self.token_embeddings().dtype
         like = torch.empty(size, dtype=dtype, device="meta")
-        return runner.run(shape, partial(self._compute, shape), inputs, like)
+        return runner.run(plan, partial(self._compute, shape), inputs, like)
 
-    def _compute(self, shape: Shape, indices: Tensor, matrix: Tensor | None = None) -> Tensor:
+    def _compute(self, shape: Shape, indices: Tensor, matrices: Tensor | None = None) -> Tensor:
         """Nothing here may depend on the values in a tensor: a graph replays it blindly."""
         plain, fused = self.plain, self.runner.fused
         tokens, positions, layout = indices.tensor_split([shape.tokens, 2 * shape.tokens])
         hidden, rotary = plain.embedding(tokens), plain.rotary(positions)
         group = plain.shape.heads // plain.shape.kv_heads
-        attend = Attention(shape, layout, matrix, group, hidden.dtype)
+        attend = Attention(shape, layout, matrices, group, hidden.dtype)
         for layer, cache in zip(plain.layers, self._cache.layers, strict=True):
             queries, keys, values = fused(type(layer).project)(layer, hidden, rotary)
             mixed = attend(queries, keys, values, cache if shape.is_cached else None)

@@ -2,9 +2,8 @@
 
 import logging
 import math
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -18,8 +17,9 @@ from dllm_bench.errors import first_line
 from dllm_bench.models.clock import PassClock
 from dllm_bench.models.hardware import is_out_of_memory
 from dllm_bench.models.static import graphs
-from dllm_bench.models.static.attention import Shape
 from dllm_bench.models.static.cache import Cache, Slot, Slots
+from dllm_bench.models.static.layout import Layout, Shape, Span, suits_a_graph
+from dllm_bench.models.static.rationing import CaptureRation
 
 logger = logging.getLogger(__name__)
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -45,9 +45,10 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 def compiler_settings() -> Iterator[None]:
     shapes = import_module("torch.fx.experimental._config")  # a slow import
     # With duck shapes, a number of tokens that equals a width would be compiled as a constant.
+    # A float such as a norm's epsilon is a constant, and would be compiled as an input.
     with (
         shapes.patch(use_duck_shape=False),
-        torch._dynamo.config.patch(recompile_limit=MOST_COMPILATIONS),
+        torch._dynamo.config.patch(recompile_limit=MOST_COMPILATIONS, specialize_float=True),
     ):
         yield
 
@@ -64,6 +65,23 @@ class Bucket:
     step: graphs.Step
 
 
+@dataclass(frozen=True)
+class Plan:
+    """How one pass will run."""
+
+    kind: str  # passes of one kind and shape launch the same kernels
+    layouts: list[Layout]  # one for each cache
+    has_bucket: bool  # if not, it runs once, with no graph
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return tuple(layout.shape for layout in self.layouts)
+
+    @property
+    def key(self) -> Hashable:
+        return self.kind, self.shapes
+
+
 class Runner:
     """Owns all that a static pass keeps: its buffers, graphs and caches, and the path in use."""
 
@@ -72,9 +90,11 @@ class Runner:
         self.features = [f for f in features_for(device) if can_capture or f != GRAPHS]
         self.fallbacks: list[str] = []
         self.resets = 0  # when this changes, the items in flight must start again
-        self.is_batched = False  # the engine says whether its run takes several items at once
         self._caches = caches
-        self._buckets: OrderedDict[Hashable, Bucket] = OrderedDict()
+        self._is_batched = False
+        self._ration = CaptureRation()
+        self._warm_sizes: set[Hashable] = set()
+        self._buckets: dict[Hashable, Bucket] = {}
         self._buffers: dict[Hashable, Tensor] = {}
         self._graphs: graphs.CudaGraphs | None = None
 
@@ -89,39 +109,64 @@ class Runner:
     def fused(self, function: Function) -> Function:
         return compiled(function) if COMPILED in self.features else function  # type: ignore[return-value]
 
-    def make_room(self, shapes: Sequence[Shape], slots: Sequence[Slot]) -> None:
-        """`shapes` has one for each cache."""
-        for own, shape in zip(self._caches, shapes, strict=True):
-            if not own.holds(shape):
-                with self.clock.set_up():
-                    self._drop_graphs()  # they hold the cache's old addresses
-                    own.grow(shape)
-        for slot in (slot for slot in slots if slot.is_new):
-            slot.is_new = False
-            for own in self._caches:
-                own.erase(slot)
+    def compiling(self) -> AbstractContextManager[None]:
+        """The context for any call of a `fused` function that a graph does not replay."""
+        return compiler_settings() if COMPILED in self.features else nullcontext()
+
+    def start_pass(self, is_batched: bool) -> None:
+        """The engine calls this before each of its passes."""
+        self._is_batched = is_batched
+        self._ration.count_pass()
+
+    def plan(self, kind: str, spans: Sequence[Sequence[Span]], slots: Sequence[Slot]) -> Plan:
+        """Lays a pass out, and makes room for its `slots`. `spans` has a list for each cache."""
+        if suits_a_graph(spans[0]):
+            layouts = [Layout.bucketed(own, self._is_batched) for own in spans]
+            plan = Plan(kind, layouts, has_bucket=True)
+            self._make_room(layouts, slots)
+            if plan.key in self._buckets or not self._is_batched or self._ration.admits(plan.key):
+                return plan
+        layouts = [Layout.fitted(own) for own in spans]
+        self._make_room(layouts, slots)
+        return Plan(kind, layouts, has_bucket=False)
 
     def run(
-        self, key: Hashable, compute: Callable[..., Tensor], inputs: Sequence[Tensor], like: Tensor
+        self, plan: Plan, compute: Callable[..., Tensor], inputs: Sequence[Tensor], like: Tensor
     ) -> Tensor:
-        """`compute(*inputs)`, in a buffer shaped as `like` that the next pass overwrites.
+        """`compute(*inputs)`, shaped as `like`. The next pass may overwrite it.
 
-        The `compute` that first came with `key` is the one that runs, and it may run twice.
+        In a bucket, the `compute` that came first is the one that runs. It may run twice.
         """
+        if not plan.has_bucket:
+            return self._run_once(plan, compute, inputs)
+        key = plan.key
         if key not in self._buckets:
             with self.clock.set_up():
+                if len(self._buckets) >= MOST_GRAPHS:
+                    self._drop_graphs()  # one graph cannot go alone: see CudaGraphs
                 self._buckets[key] = self._prepare(compute, inputs, like)
-                if len(self._buckets) > MOST_GRAPHS:
-                    self._buckets.popitem(last=False)
-        self._buckets.move_to_end(key)
         bucket = self._buckets[key]
         for buffer, values in zip(bucket.inputs, inputs, strict=True):
             buffer.copy_(values, non_blocking=True)
         bucket.step()
         return bucket.output
 
+    @contextmanager
+    def falling_back(self) -> Iterator[None]:
+        """An error in here costs the latest feature, and the engine then starts its items again."""
+        try:
+            yield
+        except Exception as error:
+            if self.is_on and not is_out_of_memory(error):
+                reason = f"The path '{self.path}' failed ({first_line(error)})."
+                self.give_up(self.features[-1], reason)
+            raise
+
     def give_up(self, feature: str, reason: str) -> None:
-        self.features = [f for f in self.features if STATIC != feature != f]
+        if feature == STATIC:
+            self.features = []
+        else:
+            self.features = [each for each in self.features if each != feature]
         self.fallbacks.append(f"{reason} The model continues on the path '{self.path}'.")
         warn_once(self.fallbacks[-1])
         self.resets += 1
@@ -147,6 +192,33 @@ class Runner:
         else:
             self.free()
         return True
+
+    def _make_room(self, layouts: Sequence[Layout], slots: Sequence[Slot]) -> None:
+        if not slots:
+            return
+        for own, layout in zip(self._caches, layouts, strict=True):
+            size = layout.cache_size
+            if not own.holds(*size):
+                with self.clock.set_up():
+                    self._drop_graphs()  # they hold the cache's old addresses
+                    own.grow(*size)
+        for slot in slots:
+            if slot.is_new:
+                slot.is_new = False
+                for own in self._caches:
+                    own.erase(slot)
+
+    def _run_once(
+        self, plan: Plan, compute: Callable[..., Tensor], inputs: Sequence[Tensor]
+    ) -> Tensor:
+        on_device = [values.to(self.device, non_blocking=True) for values in inputs]
+        size = plan.kind, plan.shapes[0].tokens.bit_length()
+        with self.compiling(), sdpa_kernel(ATTENTION_KERNELS):
+            if self.device.type == "cuda" and size not in self._warm_sizes:
+                with self.clock.set_up():
+                    compute(*on_device)  # the libraries load other kernels for other sizes
+                self._warm_sizes.add(size)
+            return compute(*on_device)
 
     def _drop_graphs(self) -> None:
         self._buckets.clear()
@@ -192,6 +264,7 @@ class Runner:
             return work()
         except Exception as error:
             if is_out_of_memory(error):
+                self._drop_graphs()  # a graph that failed takes the others' workspace with it
                 raise  # the engine tries a smaller batch first
             self.give_up(feature, f"{failure} ({first_line(error)}).")
             return None
