@@ -52,7 +52,7 @@ def outcome(answer: Answer, baseline: Answer | None, score: str) -> str:
 def cost(answer: Answer) -> str:
     if answer.passes is None:
         return "no answer"
-    share = "" if answer.is_timed else " as its share of a batch"
+    share = "" if answer.is_timed else " (its share of a batch)"
     return f"{counted(answer.passes, 'pass')}, {answer.seconds:.3g} s{share}"
 
 
@@ -61,7 +61,7 @@ def add_answer(pool: Pool, answer: Answer, score: str) -> int:
     extracted = answer.extracted
     if extracted is None and is_right(answer, score) is False and answer.text:
         extracted = "The grader found no answer in the text."
-    heading = f"{outcome(answer, None, score)}, {cost(answer)}"
+    heading = f"{answer.decoder}: {outcome(answer, None, score)}, {cost(answer)}"
     fields = (heading, answer.text, extracted, answer.detail, answer.error)
     return pool.add(tuple(map(pool.add, fields)))
 
@@ -88,7 +88,7 @@ def summary(ours: dict[str, Answer], theirs: dict[str, Answer], score: str) -> s
     changes = Counter(outcome(ours[key], theirs[key], score) for key in paired)
     scope = "" if len(paired) == len(ours) else f", which has {len(paired)} of them"
     counts = f"{changes['gained']} gained and {changes['lost']} lost"
-    return f"{text} Against the baseline{scope}: {counts}."
+    return f"{text} Against {theirs[paired[0]].decoder}{scope}: {counts}."
 
 
 def embedded_cell(

@@ -60,6 +60,7 @@ def tally_by_verdict(verdicts: Sequence[ClaimVerdict]) -> dict[str, str]:
     return {
         verdict: f"{counts[verdict]} {verdict if counts[verdict] == 1 else plural}"
         for verdict, plural in plurals.items()
+        if counts[verdict]
     }
 
 
@@ -73,9 +74,10 @@ def bounds_text(comparison: Comparison) -> str:
 
 def comparison_line(measured: MeasuredComparison, verdict: str) -> ComparisonLine:
     estimate = measured.comparison.contrast.possible_interval()
+    is_large = any(abs(number) >= 10 for number in estimate if number is not None)
     return ComparisonLine(
         verdict,
-        estimate_text(estimate, "z.2f" if abs(estimate.value) < 10 else "z.1f"),
+        estimate_text(estimate, "z.1f" if is_large else "z.2f"),
         bounds_text(measured.comparison),
         f"on {counted(measured.items, 'item')}: {measured.text}",
         measured.behind,

@@ -20,6 +20,7 @@ EXPECTED_KEYS = ("answer", "target", "test_list", "test", "solution")
 class Answer:
     id: str
     seed: int
+    decoder: str
     score: float | None  # None if it was not graded; a verdict is 100 or 0
     is_timed: bool  # in a batch, `seconds` is only a share of the batch's time
     passes: int | None = None  # None if decoding failed
@@ -35,8 +36,8 @@ class Answer:
     def without_text(self) -> "Answer":
         """A grader's detail and an error's message may quote the item, so they go too."""
         error = "It ended in an error." if self.error else ""
-        bare = Answer(self.id, self.seed, self.score, self.is_timed, self.passes, self.seconds)
-        return replace(bare, error=error, is_withheld=True)
+        bare = Answer(self.id, self.seed, self.decoder, self.score, self.is_timed, self.passes)
+        return replace(bare, seconds=self.seconds, error=error, is_withheld=True)
 
 
 def readable(value: Any) -> str:
@@ -77,6 +78,7 @@ def answers_of_run(run: RunFolder, score: str) -> list[Answer]:
         answer = Answer(
             id,
             run.manifest["config"]["seed"],
+            run.manifest["names"]["decoder"],
             score_of(verdict, score),
             run.manifest["identity"]["timed"],
             prompt=item.get("prompt", ""),

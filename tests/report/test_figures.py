@@ -88,7 +88,7 @@ def test_a_decoders_variants_can_be_told_apart_and_none_is_dropped_in_silence(tm
     assert len({line.get_color() for line in lines}) == len(lines) == 6
     assert len({line.get_xdata()[0] for line in lines}) == 6  # although their rates are equal
     assert {(low, high) for (_, low), (_, high) in bars_of(drawing.figure)} == {(7, 12)}
-    assert "Variant G on sums" in drawing.notes[-1]
+    assert "Variant G" in drawing.notes[-1]
 
 
 @pytest.mark.parametrize("kind", [measures.promoted_stability, measures.alpha_r])

@@ -42,4 +42,6 @@ def test_twelve_claims_can_be_scanned_on_one_screen_of_any_width(bench, no_figur
         assert claim.locator("li").bounding_box()["width"] > 330
         page.locator("#claims .ours a").first.click()
         sections = page.locator("dialog section").all()
+        for section in sections:
+            section.get_by_text("Show the items").click()
         assert [section.locator("details").count() for section in sections] == [20, 30]

@@ -69,8 +69,8 @@ def test_a_number_opens_its_own_items_with_the_reason_for_each(bench, no_figures
         assert wrong.locator(".prompt").evaluate("box => box.scrollHeight == box.clientHeight")
         assert wrong.locator("dd").all_inner_texts()[:3] == ["42", "41", "<b>one too few</b>"]
         assert wrong.locator("h3").all_inner_texts() == [
-            "This run: wrong, 1 pass, 0.25 s",
-            "The baseline: right, 32 passes, 2.5 s",
+            "lsp: wrong, 1 pass, 0.25 s",
+            "Against lsp: right, 32 passes, 2.5 s",
         ]
         assert "it is 41." in wrong.inner_text()
         for item in (empty, failed):

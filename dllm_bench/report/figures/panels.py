@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, Self
 
 from matplotlib.axes import Axes
@@ -16,7 +17,7 @@ Rows = list[Result]
 @dataclass(frozen=True)
 class Panels:
     panels: list[tuple[Axes, Rows]]
-    left_out: Rows  # there was no room for these
+    left_out: list[str]  # the methods and panels for which there was no room
 
     @classmethod
     def of(
@@ -40,8 +41,13 @@ class Panels:
         if len(panels) > 1:  # a single panel is named in the caption
             for axes, rows in panels:
                 axes.set_title(style.wrapped(f"{rows[0].cell.model}: {rows[0].cell.task}"))
-        keys = {row.cell.key for rows in shown for row in rows}
-        return cls(panels, [row for rows in groups for row in rows if row.cell.key not in keys])
+        left_out = []
+        for rows, chosen in zip_longest(groups, shown):
+            if chosen is None:
+                left_out.append(f"{rows[0].cell.model} on {rows[0].cell.task}")
+            else:
+                left_out += [style.method_of(row) for row in rows if row not in chosen]
+        return cls(panels, left_out)
 
     def __iter__(self) -> Iterator[tuple[Axes, Rows]]:
         return iter(self.panels)
@@ -59,9 +65,7 @@ class Panels:
         if len(self.panels) == 1:
             title += f", for {self.rows[0].cell.model} on {self.rows[0].cell.task}"
         if self.left_out:
-            names = comma_list(
-                f"{style.method_of(row)} on {row.cell.task}" for row in self.left_out
-            )
+            names = comma_list(self.left_out)
             notes = [*notes, f"Left out for lack of room, but in the tables: {names}."]
         figure = style.figure_of([axes for axes, _ in self.panels])
         yield style.Drawing(figure, title, self.rows, legend=legend, notes=notes)

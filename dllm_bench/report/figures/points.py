@@ -11,9 +11,11 @@ from dllm_bench.report.figures.palette import MARKERS
 from dllm_bench.report.figures.style import error_bar, method_of, series_of
 from dllm_bench.report.results import Result
 
+MOST_NAMED = 10  # with more settings than this, the legend names only their decoders
+
 
 class Points:
-    """The settings of one series share its colour. Each has a marker, if there are enough."""
+    """The settings of one series share its colour. If they are few, each has a marker."""
 
     def __init__(self, rows: list[Result]) -> None:
         self.legend: dict[str, Any] = {}
@@ -21,7 +23,7 @@ class Points:
         self._methods: dict[str, list[str]] = defaultdict(list)  # by series
         for series, method in dict.fromkeys((series_of(row), method_of(row)) for row in rows):
             self._methods[series].append(method)
-        self._names_settings = sum(map(len, self._methods.values())) <= len(MARKERS)
+        self._names_settings = sum(map(len, self._methods.values())) <= MOST_NAMED
 
     @property
     def notes(self) -> list[str]:

@@ -12,9 +12,9 @@ from dllm_bench.report.figures import style
 from dllm_bench.report.files import write_file
 from dllm_bench.report.markup import latex_figure
 from dllm_bench.report.notes import comma_list
-from dllm_bench.report.toys import TOY
 
 MOST_LEGEND_COLUMNS = 6
+LEGEND_SHARE = 0.97  # of the figure's width
 MARGIN_INCHES = 0.02
 
 
@@ -38,7 +38,7 @@ def add_legend(drawing: style.Drawing) -> None:
     for columns in range(min(len(labels), MOST_LEGEND_COLUMNS), 0, -1):
         legend = figure.legend(handles, labels, loc="outside lower center", ncols=columns)
         box = legend.get_window_extent()
-        if box.width <= figure.bbox.width or columns == 1:
+        if box.width <= LEGEND_SHARE * figure.bbox.width or columns == 1:
             break
         legend.remove()
     figure.set_figheight(figure.get_figheight() + box.height / figure.dpi)
@@ -59,13 +59,12 @@ def save_figure(
     drawing: style.Drawing, conditions: list[str], toys: list[str], stem: Path
 ) -> SavedFigure:
     """`conditions` are the caption's last sentences, and `toys` names the toy models shown."""
-    figure, sentences = drawing.figure, [*drawing.notes, *conditions]
+    figure = drawing.figure
     FigureCanvasAgg(figure)
     if drawing.legend:
         add_legend(drawing)
     if toys:
         add_toy_mark(figure, toys)
-        sentences.append(TOY)
     # Lay the figure out once, for both formats.
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
@@ -74,7 +73,8 @@ def save_figure(
         content = io.BytesIO()
         figure.savefig(content, format=kind, dpi="figure", bbox_inches=box, metadata=metadata)
         write_file(Path(f"{stem}.{kind}"), content.getvalue())
-    saved = SavedFigure(Path(f"{stem}.png"), drawing.title, " ".join(sentences), set(), box.width)
+    details = " ".join([*drawing.notes, *conditions])
+    saved = SavedFigure(Path(f"{stem}.png"), drawing.title, details, set(), box.width)
     is_wide = figure.get_figwidth() > style.COLUMN_INCHES
     pdf = f"{stem.parent.name}/{stem.name}.pdf"
     write_file(Path(f"{stem}.tex"), latex_figure(pdf, saved.caption, f"fig:{stem.name}", is_wide))

@@ -34,6 +34,8 @@ SETTINGS: dict[Any, Any] = {
     "lines.linewidth": 1.1,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "legend.columnspacing": 1.2,
+    "legend.handletextpad": 0.5,
     "legend.frameon": False,
     "pdf.fonttype": 42,
 }

@@ -10,6 +10,15 @@ function facts(pairs) {
   return list;
 }
 
+function onceButton(label, action) {
+  const button = element("button", label);
+  button.addEventListener("click", () => {
+    button.remove();
+    action();
+  });
+  return button;
+}
+
 // A long prompt is folded to its end, where the question follows the solved examples.
 function promptView(text) {
   const view = element("div");
@@ -17,12 +26,8 @@ function promptView(text) {
   requestAnimationFrame(() => {
     if (box.scrollHeight <= box.clientHeight) return;
     box.scrollTop = box.scrollHeight;
-    const button = element("button", `Show the whole prompt (${[...text].length} characters)`);
-    button.addEventListener("click", () => {
-      box.classList.add("whole");
-      button.remove();
-    });
-    view.prepend(button);
+    const label = `Show the whole prompt (${[...text].length} characters)`;
+    view.prepend(onceButton(label, () => box.classList.add("whole")));
   });
   return view;
 }
@@ -30,7 +35,7 @@ function promptView(text) {
 function answerView(fields, index) {
   const [heading, text, extracted, detail, error] = lookUp(fields);
   const view = element("article");
-  view.append(element("h3", `${index ? "The baseline" : "This run"}: ${heading}`));
+  view.append(element("h3", `${index ? "Against " : ""}${heading}`));
   if (error) view.append(element("pre", error, "error"));
   if (text !== null) view.append(text.trim() ? element("pre", text) : element("p", "The answer is empty.", "error"));
   view.append(facts([["Extracted", extracted], ["Grader's detail", detail]]));
@@ -56,10 +61,13 @@ function itemView(fields, index) {
   return view;
 }
 
-function cellView({ title, summary, runs, items }) {
+// One of several cells lists its items only on request, so that all their summaries are in view.
+function cellView({ title, summary, runs, items }, isAlone) {
   const view = element("section");
   view.append(element("h2", title), element("p", summary), element("small", `Stored in ${runs.join(", ")}`));
-  lookUp(items).forEach((fields, index) => view.append(itemView(fields, index)));
+  const list = () => lookUp(items).forEach((fields, index) => view.append(itemView(fields, index)));
+  if (isAlone) list();
+  else view.append(onceButton("Show the items", list));
   return view;
 }
 
@@ -68,7 +76,8 @@ document.addEventListener("click", (event) => {
   const link = event.target.closest("a[data-items]");
   if (!link) return;
   event.preventDefault();
-  const views = link.dataset.items.split(" ").map((number) => cellView(cells[number]));
+  const numbers = link.dataset.items.split(" ");
+  const views = numbers.map((number) => cellView(cells[number], numbers.length === 1));
   document.getElementById("items-body").replaceChildren(...views);
   dialog.showModal();
   dialog.scrollTop = 0;
