@@ -1,10 +1,12 @@
-# By default, python3 if it is 3.11 or later, and otherwise another Python on the PATH that is.
+# By default, python3 if it is 3.11, 3.12 or 3.13, and otherwise another Python on the PATH that is.
 PYTHON ?=
 VENV ?= .venv
 # Installed before the rest. `make setup TORCH=torch==2.11.0` chooses another release.
 TORCH ?= torch==2.13.0
 # By default, the build that fits this machine's NVIDIA driver. Name one, as cu126, on a login node.
 TORCH_BUILD ?=
+# Set it to install on a GPU machine that lacks Python.h or a C compiler.
+WITHOUT_COMPILING ?=
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
@@ -23,13 +25,22 @@ REPRODUCE = $(strip $(BIN)/dllm-bench $(TABLES) $(if $(DRY_RUN),--dry-run) \
 	$(if $(HOURS),hours=$(HOURS)) $(KEYS))
 STORED = $(patsubst %/runs,%,$(wildcard results/full/runs results/tiny/runs))
 
-.PHONY: setup fetch demo reproduce-table1 ablations figures test notebooks bench gpu-check lint tiny-models
+.PHONY: setup constraints fetch demo reproduce-table1 ablations figures test notebooks bench gpu-check lint tiny-models
 
 setup: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
-	PYTHON='$(PYTHON)' VENV='$(VENV)' TORCH='$(TORCH)' TORCH_BUILD='$(TORCH_BUILD)' sh scripts/setup.sh
+$(INSTALLED): pyproject.toml constraints.txt
+	PYTHON='$(PYTHON)' VENV='$(VENV)' TORCH='$(TORCH)' TORCH_BUILD='$(TORCH_BUILD)' \
+		WITHOUT_COMPILING='$(WITHOUT_COMPILING)' sh scripts/setup.sh
 	touch $@
+
+# Needs uv. It keeps the pins that still fit pyproject.toml; with UPGRADE=1 it takes the newest.
+# torch and its CUDA libraries are left out, since TORCH and its build decide them.
+constraints:
+	printf '%s\n' pip '$(TORCH)' | uv pip compile pyproject.toml - --extra dev --quiet \
+		--python-version 3.11.0 --python-platform linux $(if $(UPGRADE),--upgrade) --no-annotate \
+		--custom-compile-command 'make constraints' --output-file constraints.txt
+	sed -i -E '/^(torch|triton|nvidia-.*|cuda-.*)==/d' constraints.txt
 
 fetch: setup
 	$(strip $(BIN)/dllm-bench fetch $(TABLES) $(KEYS))

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Makes the virtual environment and installs into it. `make setup` runs this, and sets VENV, TORCH,
-# and optionally PYTHON and TORCH_BUILD. It is a shell script because a usable Python may be missing.
+# and optionally PYTHON, TORCH_BUILD and WITHOUT_COMPILING. It is a shell script because a usable
+# Python may be missing.
 set -eu
 
 fail() {
@@ -8,101 +9,100 @@ fail() {
   exit 1
 }
 
-is_new_enough() {
-  "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
+# torch crashes on 3.11.0rc1, and Hydra 1.3 on 3.14. pyproject.toml has the same range.
+supported="a final release of Python 3.11, 3.12 or 3.13"
+is_supported() {
+  "$1" -c 'import sys; v = sys.version_info
+sys.exit(not ((3, 11) <= v[:2] <= (3, 13) and v[3] == "final"))' 2>/dev/null
 }
 
-get_python="On Ubuntu 22.04, run 'sudo apt install python3.11 python3.11-venv' and then 'make setup'.
-Without root, get a Python from uv or conda, and run 'make setup PYTHON=/path/to/python3.12'."
+get_python="With uv, run 'uv python install 3.12' and then 'make setup PYTHON=\$(uv python find 3.12)'.
+With conda, run 'conda create -n py312 python=3.12', activate it, and run 'make setup'.
+Neither needs root. Do not use Ubuntu 22.04's own python3.11 package, which is 3.11.0rc1."
 
 find_python() {
   if [ -n "${PYTHON:-}" ]; then
-    is_new_enough "$PYTHON" || fail "PYTHON=$PYTHON is not Python 3.11 or later. $get_python"
+    is_supported "$PYTHON" || fail "PYTHON=$PYTHON is not $supported.
+$get_python"
     echo "$PYTHON"
     return
   fi
-  for name in python3 python3.12 python3.11 python3.13 python3.14 python; do
-    if is_new_enough "$name"; then
+  for name in python3 python3.12 python3.11 python3.13 python; do
+    if is_supported "$name"; then
       echo "$name"
       return
     fi
   done
-  fail "dllm-bench needs Python 3.11 or later, and none was found. $get_python"
+  fail "dllm-bench needs $supported, and none was found.
+$get_python"
 }
 
-# Prints a field's lowest value over all GPUs: 550 for driver 550.54, and 86 for capability 8.6.
-lowest() {
-  answer=$(nvidia-smi --query-gpu="$1" --format=csv,noheader 2>/dev/null) || return 0
-  least=
-  for value in $answer; do
-    case $value in
-      [0-9]*.[0-9]*) ;;
-      *) continue ;;
-    esac
-    number=${value%%.*}
-    [ "$1" != compute_cap ] || number=$number${value#*.}
-    [ -n "$least" ] && [ "$least" -le "$number" ] || least=$number
-  done
-  echo "$least"
+# On a GPU, torch.compile has Triton build a small C extension.
+check_compiling() {
+  otherwise="Without it, nothing is compiled for the GPU, and the timings are not the usual ones.
+To install all the same, run 'make setup WITHOUT_COMPILING=1'."
+  header=$("$base" -c 'import sysconfig; print(sysconfig.get_config_var("INCLUDEPY"))')/Python.h
+  [ -f "$header" ] || fail "Triton needs $header, which is missing.
+On Debian and Ubuntu, install this Python's -dev package, such as python3-dev. uv's and conda's have it.
+$otherwise"
+  [ -n "${CC:-}" ] || command -v gcc >/dev/null || command -v clang >/dev/null ||
+    fail "Triton needs a C compiler. Install gcc, or name one in CC.
+$otherwise"
 }
 
-# Prints nothing where PyPI's build, which is for CUDA 13.0, will do.
-# The rules are those of fitting_build in dllm_bench/models/driver.py.
-fitting_build() {
-  [ -n "$driver" ] || return 0
-  [ "$driver" -ge 525 ] || fail "NVIDIA driver $driver is too old for every build of $TORCH.
-Update it to 580 or later. To work on the CPU instead, run 'make setup TORCH_BUILD=cpu'."
-  capability=$(lowest compute_cap)
-  if [ "${capability:-90}" -lt 75 ]; then
-    echo cu126
-  elif [ "$driver" -ge 580 ]; then
-    return
-  elif [ "${capability:-90}" -ge 100 ]; then
-    echo cu129
-  else
-    echo cu126
-  fi
-}
-
-# Both choices are made first, so that a refusal changes nothing.
-driver=$(lowest driver_version)
+# Every check comes first, so that a refusal changes nothing.
+python=$VENV/bin/python
+if is_supported "$python" && "$python" -m pip --version >/dev/null 2>&1; then
+  base=$python
+else
+  base=$(find_python)
+fi
 build=${TORCH_BUILD:-}
 if [ -z "$build" ]; then
   case $TORCH in
-    *+* | */*) ;; # a named build, a wheel or a URL is installed as it is given
-    *) build=$(fitting_build) ;;
+    *+cu*) build=given ;; # a named build, a wheel or a URL is installed as it is given
+    *+* | */*) ;;
+    *) build=$("$base" -I dllm_bench/models/torch_build.py) ;;
   esac
 fi
-python=$VENV/bin/python
-if ! is_new_enough "$python" || ! "$python" -m pip --version >/dev/null 2>&1; then
-  base=$(find_python)
+case $build in
+  cu* | pypi | given) [ -n "${WITHOUT_COMPILING:-}" ] || check_compiling ;;
+esac
+
+if [ "$base" != "$python" ]; then
   set -- "$VENV"
   # Only a folder that is a virtual environment is ever emptied.
-  if [ -f "$VENV/pyvenv.cfg" ] && ! is_new_enough "$python"; then
-    echo "Replacing $VENV, whose Python is missing or older than 3.11."
+  if [ -f "$VENV/pyvenv.cfg" ] && ! is_supported "$python"; then
+    echo "Replacing $VENV, whose Python is missing or is not $supported."
     set -- --clear "$VENV"
-  elif [ -e "$python" ] && ! is_new_enough "$python"; then
-    fail "$python is older than 3.11. Choose another folder with 'make setup VENV=FOLDER'."
+  elif [ -e "$python" ] && ! is_supported "$python"; then
+    fail "$python is not $supported. Choose another folder with 'make setup VENV=FOLDER'."
   fi
   "$base" -m venv "$@" ||
-    fail "$base could not make $VENV. On Debian and Ubuntu, install its -venv package, such as python3.11-venv."
+    fail "$base could not make $VENV. On Debian and Ubuntu, install its -venv package, such as python3-venv."
 fi
 
+# Debian 12's pip cannot install from PyTorch's indexes.
+"$python" -m pip install --quiet --upgrade --constraint constraints.txt pip
+
 # pip would keep another build of the same release.
-if [ -n "$build$driver" ] && installed=$("$python" -c 'import torch; print(torch.__version__)' 2>/dev/null); then
+if [ -n "$build" ] && installed=$("$python" -c 'import torch; print(torch.__version__)' 2>/dev/null); then
   if [ -n "${TORCH_BUILD:-}" ]; then
     [ "${installed#*+}" = "$build" ] || "$python" -m pip uninstall --quiet --yes torch
   elif ! "$python" -W ignore -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; then
     "$python" -m pip uninstall --quiet --yes torch
   fi
 fi
-if [ -n "$build" ]; then
-  index=https://download.pytorch.org/whl/$build
-  echo "Installing the $build build of $TORCH${driver:+, for NVIDIA driver $driver}."
-  "$python" -m pip install --quiet "$TORCH" --index-url "$index" ||
-    fail "pip could not install $TORCH from $index.
+# PyTorch's indexes lack the pinned versions of torch's dependencies, so the last step pins those.
+case $build in
+  "" | pypi | given) "$python" -m pip install --quiet "$TORCH" ;;
+  *)
+    index=https://download.pytorch.org/whl/$build
+    echo "Installing the $build build of $TORCH."
+    "$python" -m pip install --quiet "$TORCH" --index-url "$index" ||
+      fail "pip could not install $TORCH from $index.
 Not every release has every build. Try 'make setup TORCH=torch==2.11.0 TORCH_BUILD=cu128'."
-else
-  "$python" -m pip install --quiet "$TORCH"
-fi
-"$python" -m pip install --quiet --editable '.[dev]'
+    ;;
+esac
+"$python" -m pip install --quiet --constraint constraints.txt --build-constraint constraints.txt \
+  --editable '.[dev]'

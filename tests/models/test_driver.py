@@ -52,6 +52,13 @@ def test_an_unusable_gpu_is_an_error_that_names_the_cure(machine, monkeypatch, f
         assert check_gpus() is None
 
 
+def test_the_cure_serves_every_gpu_of_a_mixed_machine(machine, tmp_path):
+    machine("570.86", cuda="12.1", available=True, capability=(9, 0), built=["sm_80"])
+    write_nvidia_smi(tmp_path, "570.86", "9.0", other="10.0")
+    with pytest.raises(BenchError, match=r"no kernels for GPU 0.*TORCH_BUILD=cu129"):
+        check_gpus()
+
+
 def test_the_reason_that_torch_gives_is_quoted(machine, monkeypatch):
     def is_available():
         warnings.warn("Error 802: system not yet initialized (Triggered at a.cpp)", stacklevel=1)
