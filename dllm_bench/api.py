@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dllm_bench.config.building import build
+from dllm_bench.config.checkpoints import configs_for
 from dllm_bench.config.compose import group_config, root_values
+from dllm_bench.config.groups import is_checkpoint
 from dllm_bench.config.pairs import check_kind
 from dllm_bench.config.point import SweepPoint, check_keys
 from dllm_bench.config.values import flatten, interpolate, literal, section
@@ -28,6 +30,15 @@ def file_values(group: str, name: str) -> dict[str, Any]:
     return section(interpolate(flatten({group: group_config(group, name)}), root_values()), group)
 
 
+def checkpoint_values(source: str, revision: str | None) -> dict[str, Any]:
+    """The `model.*` values of the config that a folder or a hub id follows."""
+    configs = [file_values("model", name) for name in configs_for(source, revision)]
+    values = configs[0] | {"source": source}
+    if len({config.get("chat_template", True) for config in configs}) > 1:
+        values["chat_template"] = None  # the user is asked when a prompt comes as text
+    return values
+
+
 def load_model(
     name: str | os.PathLike[str],
     device: "str | torch.device | None" = "auto",
@@ -37,7 +48,10 @@ def load_model(
     """Load a name in conf/model, a folder or a hub id. `options` are the `model.*` keys."""
     from dllm_bench.models.loading import ModelLoader
 
-    config = file_values("model", name) if isinstance(name, str) else {"source": name}
+    if isinstance(name, str) and not is_checkpoint(name):
+        config = file_values("model", name)
+    else:
+        config = checkpoint_values(os.fspath(name), options.get("revision"))
     options |= {"device": str(device or "auto"), "dtype": str(dtype or "auto").split(".")[-1]}
     return ModelLoader(build("model", config, ModelSpec, options)).load()
 

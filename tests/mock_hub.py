@@ -7,8 +7,10 @@ from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, unquote, urlparse
 
 COMMIT = "c0ffee" + "0" * 34
-API = re.compile(r"/api/(models|datasets)/([^/]+/[^/]+)(?:/([\w-]+)/[^/]+/?(.*))?")
+API = re.compile(r"/api/(models|datasets)/([^/]+/[^/]+)(?:/([\w-]+)(?:/[^/]+/?(.*))?)?")
 FILE = re.compile(r"/(datasets/)?([^/]+/[^/]+)/resolve/[^/]+/(.+)")
+
+NAMED_COMMIT = re.compile(r"/([0-9a-f]{40})(?:/|$)")
 
 
 def write_data_set(folder, splits, subset="default"):
@@ -37,21 +39,28 @@ def describe(file):
 
 
 def hub_of(repos, downloaded, gated=()):
-    """`repos` maps hub ids to folders. Each file that is sent is added to the set `downloaded`."""
+    """`repos` maps hub ids to folders. Each file that is sent is added to the set `downloaded`.
+
+    Main is at COMMIT. Any other commit has the same files, unless `repos` has "ID@COMMIT".
+    """
 
     class Hub(BaseHTTPRequestHandler):
         def do_GET(self):
             path = unquote(urlparse(self.path).path)
             found = API.fullmatch(path) or FILE.fullmatch(path)
+            named = NAMED_COMMIT.search(path)
+            self.commit = named[1] if named else COMMIT
+            self.folder = found and repos.get(f"{found[2]}@{self.commit}", repos.get(found[2]))
             # As on the real hub, anyone may list a gated repository and read its card.
             is_public = found and (found.re is API or found[3] == "README.md")
+            is_public = is_public and found[3] != "auth-check"
             if found and found[2] in gated and not is_public:
                 self.refuse(401, "GatedRepo")
             elif not found or found[2] not in repos:
                 self.refuse(404, "RepoNotFound")
             elif found.re is API:
                 self.answer_api(*found.groups()[1:])
-            elif (file := repos[found[2]] / found[3]).is_file():
+            elif (file := self.folder / found[3]).is_file():
                 if self.command == "GET":
                     downloaded.add(f"{found[2]}/{file.name}")
                 entry = describe(file)
@@ -62,7 +71,7 @@ def hub_of(repos, downloaded, gated=()):
         do_HEAD = do_POST = do_GET
 
         def answer_api(self, repo, call, subfolder):
-            entries = [describe(file) for file in sorted(repos[repo].iterdir())]
+            entries = [describe(file) for file in sorted(self.folder.iterdir())]
             if call == "paths-info":
                 form = self.rfile.read(int(self.headers["Content-Length"])).decode()
                 answer = [entry for entry in entries if entry["path"] in parse_qs(form)["paths"]]
@@ -72,7 +81,8 @@ def hub_of(repos, downloaded, gated=()):
                 answer = entries
             else:
                 siblings = [e | {"rfilename": e["path"], "blobId": e["oid"]} for e in entries]
-                answer = {"id": repo, "sha": COMMIT, "siblings": siblings}
+                answer = {"id": repo, "sha": self.commit, "siblings": siblings}
+                answer["gated"] = "auto" if repo in gated else False
             self.send(200, json.dumps(answer).encode())
 
         def refuse(self, status, code):
@@ -80,7 +90,7 @@ def hub_of(repos, downloaded, gated=()):
 
         def send(self, status, body, **headers):
             self.send_response(status)
-            for name, value in (headers | {"X-Repo-Commit": COMMIT}).items():
+            for name, value in (headers | {"X-Repo-Commit": self.commit}).items():
                 self.send_header(name, value)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()

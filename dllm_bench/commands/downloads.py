@@ -24,6 +24,10 @@ def size_text(files: list[Path]) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e8 else f"{size / 1e6:.1f} MB"
 
 
+def commit_text(commit: str | None) -> str:
+    return f", at commit {commit}" if commit else ""
+
+
 def describe_model(spec: ModelSpec) -> "ModelLoader":
     """As for a model that another machine will load, so this one needs no GPU or memory for it."""
     import torch
@@ -35,8 +39,9 @@ def describe_model(spec: ModelSpec) -> "ModelLoader":
 
 
 def download_task(task: Task) -> str:
-    task.select(limit=1)  # any limit loads the whole data set, and the shots' split
-    return str(getattr(task, "data", None) or getattr(task, "hub", None) or "its items load")
+    selection = task.select(limit=1)  # any limit loads the whole data set, and the shots' split
+    source = getattr(task, "data", None) or getattr(task, "hub", None) or "its items load"
+    return f"{source}{commit_text(selection.revision)}"
 
 
 def download_judge(source: str) -> str:
@@ -56,10 +61,9 @@ def download_prompts(source: HubSource) -> str:
 
 
 def download_test_sets(settings: RouterSettings, data_root: str | None) -> str:
-    from dllm_bench.router_training.prompts import held_out_questions, training_file
+    from dllm_bench.router_training.prompts import held_out_questions
 
-    file = training_file(settings.data) if settings.data else None
-    return f"{len(held_out_questions(file, data_root)):,} items"
+    return f"{len(held_out_questions(settings, data_root)):,} items"
 
 
 class Downloads:
@@ -93,9 +97,8 @@ class Downloads:
             name = f"LBS's data for {spec.model.source}"
             self._add(name, partial(self._lbs_data, settings, spec.model))
             for source in settings.lps_sources:
-                self._add(
-                    f"LPS's prompts {source.hub}", partial(download_prompts, source), source.subset
-                )
+                name = f"LPS's prompts {source.hub}"
+                self._add(name, partial(download_prompts, source), source.model_dump())
 
     def _add(self, name: str, download: Download, *details: object) -> None:
         self._downloads.setdefault(digest(name, details), (name, download))
@@ -104,7 +107,8 @@ class Downloads:
         from dllm_bench.models.loading import is_same_model
 
         loader = self._loader(spec)
-        text = f"{size_text(loader.checkpoint.shards())} of weights"
+        checkpoint = loader.checkpoint
+        text = f"{size_text(checkpoint.shards())} of weights{commit_text(checkpoint.commit)}"
         # `reproduce` compares a local copy with the hub's model, so that must be cached too.
         if (
             papers_model

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from contextlib import suppress
 from functools import cache
 
 import huggingface_hub  # its HTTP client is imported only on first use
@@ -10,6 +11,7 @@ from huggingface_hub import constants
 
 logger = logging.getLogger(__name__)
 PATIENCE_SECONDS = 5
+CACHE_LOGGERS = ("datasets.load", "datasets.packaged_modules.cache.cache")
 
 
 def use_cache_if_hub_is_unreachable() -> None:
@@ -18,10 +20,17 @@ def use_cache_if_hub_is_unreachable() -> None:
     The hub is tried once, just before the first request to it. So a command that needs nothing
     from the hub makes no request.
     """
+    for name in CACHE_LOGGERS:
+        logging.getLogger(name).addFilter(is_news)
     if not constants.HF_HUB_OFFLINE:
         hooks = huggingface_hub.get_session().event_hooks["request"]
         if before_request not in hooks:
             hooks.insert(0, before_request)  # ahead of the hook that enforces offline mode
+
+
+def is_news(record: logging.LogRecord) -> bool:
+    """Offline, `datasets` would say twice for every split that it uses its cached copy."""
+    return not (constants.HF_HUB_OFFLINE and "the latest cached" in record.getMessage())
 
 
 def before_request(_: object) -> None:
@@ -30,13 +39,12 @@ def before_request(_: object) -> None:
 
 @cache
 def probe_hub() -> None:
-    try:
-        # A second client of the library's own kind, so that the same proxies apply.
-        with type(huggingface_hub.get_session())(timeout=PATIENCE_SECONDS) as client:
-            if client.head(constants.ENDPOINT).status_code < 500:
-                return
-    except Exception:  # the HTTP library depends on the version of huggingface_hub
-        pass
+    from huggingface_hub.utils import httpx
+
+    # A second client, because a request through the library's own would come back here.
+    with suppress(httpx.TransportError), httpx.Client(timeout=PATIENCE_SECONDS) as client:
+        if client.head(constants.ENDPOINT).status_code < 500:
+            return
     logger.warning("%s cannot be reached, so only cached files are used.", constants.ENDPOINT)
     os.environ["HF_HUB_OFFLINE"] = "1"  # for the workers
     constants.HF_HUB_OFFLINE = True

@@ -3,8 +3,10 @@
 import inspect
 from typing import Any, TypeVar
 
+from dllm_bench.blame import explain
+from dllm_bench.config.display import DISPLAY_KEYS
 from dllm_bench.engine.decoder import BaseDecoder
-from dllm_bench.errors import ConfigError, first_line
+from dllm_bench.errors import ConfigError
 from dllm_bench.graders.judge_settings import JudgeSettings
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.options import Options
@@ -26,20 +28,22 @@ KNOB_KEY = "knob"  # in a decoder's file: what `frontier` sweeps
 def target_class(config: dict[str, Any], base: type[Built]) -> type[Built]:
     if "_target_" not in config:
         return base
+    target = str(config["_target_"])
     try:
-        found = import_target(config["_target_"])
-    except Exception as error:  # importing a user's file runs it
-        raise ConfigError(f"Cannot import {config['_target_']}: {first_line(error)}") from None
+        found = import_target(target)
+    except (Exception, SystemExit) as error:  # importing a user's file runs it
+        raise ConfigError(f"Cannot import {target}: {explain(error, target)}") from error
     if not (inspect.isclass(found) and issubclass(found, base)) or inspect.isabstract(found):
-        raise ConfigError(f"{config['_target_']} is not a complete subclass of {base.__name__}.")
+        raise ConfigError(f"{target} is not a complete subclass of {base.__name__}.")
     return found
 
 
 def build(group: str, config: dict[str, Any], base: type[Built], values: dict[str, Any]) -> Built:
     cls = target_class(config, base)
     options = {key: value for key, value in config.items() if key not in META_KEYS}
-    if group == "decoder" and KNOB_KEY not in cls.model_fields:
-        options.pop(KNOB_KEY, None)
+    if group == "decoder":
+        for key in {KNOB_KEY, *DISPLAY_KEYS} - cls.model_fields.keys():
+            options.pop(key, None)
     return cls.checked(options | values, f"{group}.")
 
 

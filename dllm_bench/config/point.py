@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from dllm_bench.config.building import BASES, META_KEYS, Built, build, target_class
+from dllm_bench.config.checkpoints import configs_for, lacks_cache, which_model
 from dllm_bench.config.compose import group_config, group_file, root, root_values
-from dllm_bench.config.groups import GROUPS, names_in
+from dllm_bench.config.display import display_of
+from dllm_bench.config.groups import GROUPS, is_checkpoint, names_in
 from dllm_bench.config.judge_key import withheld_key
 from dllm_bench.config.pairs import DEFAULTS_OF_KIND, decoder_class, kind_of, wrong_pair
 from dllm_bench.config.presets import PRESET_GROUPS, preset_values
@@ -24,13 +26,56 @@ from dllm_bench.tasks.base import Task
 HYDRA_CHOICE = re.compile(rf"\$\{{hydra:runtime\.choices\.({'|'.join(GROUPS)})\}}")
 
 
+def resolved_value(key: str, user_values: Values) -> str | None:
+    """One of the user's values that is needed before the presets are known."""
+    values = {k: v for k, v in user_values.items() if k not in GROUPS and v is not DELETED}
+    if values.get(key) is None:
+        return None
+    return str(interpolate({key: values[key]}, root_values() | values)[key])
+
+
+def chosen_names(user_values: Values) -> dict[str, str]:
+    """`model.source=` with no model stands for `model=`, so that the default's presets stay out."""
+    chosen = {group: str(user_values[group]) for group in GROUPS if group in user_values}
+    if "model" not in chosen:
+        source = resolved_value("model.source", user_values)
+        if source and is_checkpoint(source):
+            chosen["model"] = source
+    return chosen
+
+
+def model_configs(model: str, user_values: Values) -> tuple[str, ...]:
+    """The names in conf/model that `model=` may stand for."""
+    if not is_checkpoint(model):
+        return (model,)
+    values = {"model.source": model} | user_values
+    source = resolved_value("model.source", values) or model
+    return configs_for(source, resolved_value("model.revision", values))
+
+
+def run_values(spec: RunSpec) -> Values:
+    return flatten(spec.to_config()) | spec.names
+
+
+def has_uncached_form(decoder: Decoder) -> bool:
+    cache = type(decoder).model_fields.get("cache")
+    return cache is not None and "none" in get_args(cache.annotation)
+
+
 class SweepPoint:
     """Built-in files give the defaults. Presets beat those, and what the user sets beats both."""
 
-    def __init__(self, user_values: Values) -> None:
-        """`user_values` may choose in each group, as in `task`, and set any dotted key."""
-        chosen = {group: str(user_values[group]) for group in GROUPS if group in user_values}
-        model = group_config("model", (root().choices | chosen)["model"])
+    def __init__(self, user_values: Values, model_config: str | None = None) -> None:
+        """`user_values` may choose in each group, as in `task`, and set any dotted key.
+
+        `model_config` picks one of the configs that a folder or a hub id may follow.
+        """
+        self._user_values = user_values
+        chosen = chosen_names(user_values)
+        model_name = (root().choices | chosen)["model"]
+        self._model_configs = model_configs(model_name, user_values)
+        model_config = model_config or self._model_configs[0]
+        model = group_config("model", model_config)
         models_choices = {
             group: model[group] for group in ("protocol", "decoder") if group in model
         }
@@ -47,9 +92,12 @@ class SweepPoint:
                 self.given = {"model.source": source} | self.given
         self._defaults = root_values()
         self._from_user_files: Values = {}
-        for group, name in self.names.items():
-            self._defaults |= flatten((file := group_file(group, name)).config)
+        for group, name in (self.names | {"model": model_config}).items():
+            file = group_file(group, name)
+            self._defaults |= flatten(file.config)
             self._from_user_files |= file.user_values
+        if is_checkpoint(model_name):
+            self._defaults["model.source"] = model_name
         configs = {group: section(self._defaults | self.given, group) for group in GROUPS}
         if "_target_" not in configs["decoder"]:
             decoder_class(self.names["decoder"])  # which explains what the file lacks
@@ -57,7 +105,7 @@ class SweepPoint:
         self._decoder_class = target_class(configs["decoder"], BaseDecoder)
         self._kind = kind_of(configs["model"])
         self._defaults |= DEFAULTS_OF_KIND.get(str(self._kind), {})
-        self._presets = preset_values(configs, self.names)
+        self._presets = preset_values(configs, self.names, model_config)
 
     def pair_fault(self) -> ConfigError | None:
         if self._kind is None or self._kind in (needed := self._decoder_class.model_kinds):
@@ -82,16 +130,42 @@ class SweepPoint:
         return {key for key in self.given if re.search(rf"\$\{{{re.escape(key)}[.}}\[]", text)}
 
     def resolve(self) -> RunSpec:
+        """A checkpoint that may follow several configs runs only if they agree on this run."""
+        spec = self._resolve()
+        first, *others = self._model_configs
+        for other in others:
+            ours = run_values(spec)
+            theirs = run_values(SweepPoint(self._user_values, other)._resolve())
+            differing = {key: value for key, value in ours.items() if value != theirs.get(key)}
+            if "decoder" in differing:  # the options of two decoders are bound to differ too
+                differing = {"decoder": ours["decoder"]}
+            if differing:
+                raise which_model(spec.model.source, first, other, differing)
+        return spec
+
+    def _resolve(self) -> RunSpec:
         settings = RunSettings.checked({key: self._values[key] for key in RunSettings.model_fields})
         if settings.baseline not in names_in("decoder"):
             raise unknown("baseline", settings.baseline, names_in("decoder"))
         model, decoder = self._build("model", ModelSpec), self._build("decoder", BaseDecoder)
+        changed = self._changed("model", model) | self._changed("decoder", decoder)
+        if self._must_drop_cache(model, decoder):
+            decoder = self._build("decoder", BaseDecoder, cache="none")
+            changed["decoder.cache"] = "none"  # which names the run in every table
         if isinstance(decoder, Decoder):
             decoder.check_length(settings.gen_length)
         task = self.task(settings.data_root)
-        changed = self._changed("model", model) | self._changed("decoder", decoder)
+        changed |= self._changed("task", task)
         names = {group: self.names[group] for group in GROUPS if group != "judge"}
-        return RunSpec(names, model, decoder, task, settings, changed | self._changed("task", task))
+        display = display_of(names["decoder"], section(self._values, "decoder"), type(decoder))
+        return RunSpec(names, model, decoder, task, settings, changed, display=display)
+
+    def _must_drop_cache(self, model: ModelSpec, decoder: BaseDecoder) -> bool:
+        """A cache that the user asked for stays, and is refused on a model that has none."""
+        if not (isinstance(decoder, Decoder) and decoder.needs_cache):
+            return False
+        is_asked_for = self.given.get("decoder.cache", DELETED) is not DELETED
+        return not is_asked_for and has_uncached_form(decoder) and lacks_cache(model)
 
     def baseline(self) -> "SweepPoint":
         """The same point with the baseline decoder, which samples its tokens in the same way."""

@@ -62,9 +62,15 @@ class Preset(Options):
                     yield from (f"{group}.{option}" for option in cls.model_fields)
 
 
-def preset_values(configs: dict[str, Values], names: dict[str, str]) -> Values:
-    """What the presets set for a run. Each group beats those before it."""
+def preset_values(
+    configs: dict[str, Values], names: dict[str, str], model_config: str | None = None
+) -> Values:
+    """What the presets set for a run. Each group beats those before it.
+
+    A folder or a hub id also gets the presets for `model_config`, the name that it follows.
+    """
     values: Values = {}
+    followed = names | {"model": model_config} if model_config else names
     for group in PRESET_GROUPS:
         config, is_protocol = configs.get(group, {}), group == "protocol"
         try:
@@ -75,7 +81,8 @@ def preset_values(configs: dict[str, Values], names: dict[str, str]) -> Values:
                 raise ConfigError("`presets` must be a list, as in `- set: {gen_length: 256}`.")
             for preset in (Preset.checked(entry, "presets.") for entry in entries):
                 preset.check(names)
-                values |= preset.values() if preset.applies_to(names) else {}
+                if preset.applies_to(names) or preset.applies_to(followed):
+                    values |= preset.values()
         except ConfigError as error:
             raise ConfigError(f"In {group}/{names[group]}.yaml: {error}") from None
     return values

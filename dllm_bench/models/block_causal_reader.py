@@ -12,7 +12,6 @@ from dllm_bench.models.readers import Devices, TransformerReader
 from dllm_bench.models.segment import Network
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.models.static.masked import StaticTransformer
-from dllm_bench.models.static.self_check import block_causal_outputs
 
 
 class BlockCausalReader(TransformerReader):
@@ -40,7 +39,7 @@ class BlockCausalReader(TransformerReader):
         plain = self._load_network(devices[0], dtype)
         network: Network = plain
         if kernels == "static":
-            network = StaticTransformer.checked(plain, block_causal_outputs)
+            network = StaticTransformer.checked(plain)
         return BlockCausalModel(self.card, devices, dtype, network)
 
     def _id_of(self, token: str | None, codec: Codec) -> int:

@@ -35,6 +35,8 @@ READ_OR_INERT = {
     *("attention_dropout", "embedding_dropout", "residual_dropout", "initializer_range"),
     *("init_cutoff_factor", "init_device", "init_fn", "init_std", "gradient_checkpointing"),
     *("bos_token_id", "use_cache", "flash_attention", "attn_implementation", "return_dict"),
+    *("output_attentions", "output_hidden_states", "tokenizer_class", "sep_token_id"),
+    *("id2label", "label2id", "name_or_path", "unsloth_version", "unsloth_fixed"),
 }
 
 

@@ -7,10 +7,11 @@ from typing import Any
 
 from huggingface_hub import RepoFile, list_repo_tree, snapshot_download
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
-from huggingface_hub.utils import validate_repo_id
+from huggingface_hub.utils import httpx, validate_repo_id
 
 from dllm_bench.errors import CheckpointError, first_line
 from dllm_bench.full_disk import refuse_full_disk
+from dllm_bench.models.pins import default_revision
 
 BUILTIN_PREFIX = "builtin:"
 BUILTIN_FOLDER = Path(__file__).parent.parent / "checkpoints"
@@ -48,7 +49,9 @@ def download(
     try:
         return Path(snapshot_download(hub_id, revision=revision, allow_patterns=files))
     except RevisionNotFoundError:
-        raise CheckpointError(f"The hub has no revision '{revision}' of {hub_id}.") from None
+        raise CheckpointError(
+            f"The hub has no revision '{revision}' of {hub_id}. model.revision=main is its newest."
+        ) from None
     except RepositoryNotFoundError:
         raise CheckpointError(
             f"'{hub_id}' is not a folder here, and the hub has no such model that you can access. "
@@ -70,7 +73,7 @@ def hub_listing(hub_id: str, commit: str) -> dict[str, str | None]:
     """
     try:
         entries = [*list_repo_tree(hub_id, revision=commit)]
-    except Exception:  # as in `download`
+    except (httpx.HTTPError, ConnectionError):  # the second is the offline mode's
         return {}
     listed = (entry for entry in entries if isinstance(entry, RepoFile))
     return {file.path: file.lfs.sha256 if file.lfs else None for file in listed}
@@ -93,4 +96,4 @@ def find_folder(
         raise CheckpointError(
             f"The checkpoint folder {source} does not exist ({option})."
         ) from None
-    return download(source, revision, files, option), source
+    return download(source, revision or default_revision(source), files, option), source

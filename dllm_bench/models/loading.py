@@ -37,6 +37,11 @@ def reader_for(checkpoint: Checkpoint, spec: ModelSpec) -> Reader:
         from dllm_bench.models.gemma_reader import GemmaReader  # a slow import
 
         return GemmaReader(checkpoint, spec)
+    if model_type in ("mra", "yoso"):
+        raise CheckpointError(
+            f"{spec.source} has model_type={model_type!r}, which transformers runs with compiled "
+            "code that it downloads from the hub. No remote code is run: use another masked LM."
+        )
     if is_masked_lm(model_type):
         return MaskedLMReader(checkpoint, spec)
     raise CheckpointError(

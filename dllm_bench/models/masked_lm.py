@@ -23,7 +23,10 @@ def empty_masked_lm(config_file: Path) -> torch.nn.Module:
     try:
         config = AutoConfig.from_pretrained(config_file, trust_remote_code=False)
         with torch.device("meta"):
-            return AutoModelForMaskedLM.from_config(config, trust_remote_code=False)
+            # A config's attn_implementation may name a kernel that is downloaded and run.
+            return AutoModelForMaskedLM.from_config(
+                config, trust_remote_code=False, attn_implementation=None
+            )
     except Exception as error:  # its validators raise classes of their own
         raise CheckpointError(f"Cannot use {config_file}: {first_line(error)}") from None
 

@@ -1,12 +1,11 @@
 """One reader for each model family. It describes, checks and loads a checkpoint."""
 
-import logging
 from abc import ABC, abstractmethod
 from typing import Any
 
 import torch
 
-from dllm_bench.errors import CheckpointError
+from dllm_bench.errors import CheckpointError, ConfigError
 from dllm_bench.hashing import digest, hash_files
 from dllm_bench.models import onednn
 from dllm_bench.models.adapter import Adapter
@@ -25,8 +24,18 @@ from dllm_bench.models.tokenizer import declared_end_ids, load_tokenizer, read_c
 from dllm_bench.models.transformer import Transformer
 from dllm_bench.models.weights import empty_network, load_transformer, match_tensors, stored_tensors
 
-logger = logging.getLogger(__name__)
 Devices = tuple[torch.device, ...]
+
+
+class UndecidedCodec(Codec):
+    """For a checkpoint that may be a base model or an instruct model, as both ship a template."""
+
+    def encode(self, prompt: str) -> list[int]:
+        raise ConfigError(
+            "The checkpoint's files do not say whether its prompts go through the chat template. "
+            "Load it with chat_template=True for an instruct model, or with chat_template=False "
+            "for a base model."
+        )
 
 
 class Reader(ABC):
@@ -51,15 +60,16 @@ class Reader(ABC):
                 f"model.tokenizer={spec.tokenizer} has {tokenizer.vocab_size} tokens and the "
                 f"model has {vocabulary}, so it is another model's tokenizer."
             )
+        if spec.chat_template is None:
+            return UndecidedCodec(tokenizer, True, spec.thinking)
         if isinstance(spec.chat_template, str):
             tokenizer.chat_template = read_chat_template(spec.chat_template, tokenizer)
             self.extra_conditions["chat_template_hash"] = digest(tokenizer.chat_template)[:32]
         elif spec.chat_template and self.expects_chat_template and not tokenizer.chat_template:
-            logger.warning(
-                "%s has no chat template, so prompts are sent as raw text. An instruct model "
-                "needs one: pass model.chat_template=FILE. For a base model, pass "
-                "model.chat_template=false.",
-                spec.tokenizer or spec.source,
+            raise ConfigError(
+                f"{spec.tokenizer or spec.source} has no chat template, and an instruct model "
+                "answers badly without it. Give the template as model.chat_template=FILE. To send "
+                "raw text, as a base model needs, pass model.chat_template=false."
             )
         return Codec(tokenizer, bool(spec.chat_template), spec.thinking)
 
@@ -93,12 +103,12 @@ class TransformerReader(Reader):
     def __init__(self, checkpoint: Checkpoint, spec: ModelSpec, layout: Layout) -> None:
         super().__init__(checkpoint, spec)
         self._layout = layout
-        if layout.unknown_keys:
-            logger.warning(
-                "config.json of %s has keys that the published architecture does not use: %s. "
-                "If the checkpoint's own code uses them, the results here will differ from its.",
-                spec.source,
-                ", ".join(layout.unknown_keys),
+        if layout.unknown_keys and not spec.allow_unknown_keys:
+            raise CheckpointError(
+                f"config.json of {spec.source} has keys that the published architecture does not "
+                f"use: {', '.join(layout.unknown_keys)}. If the checkpoint's own code reads them, "
+                "we would run another network than it does. If they change nothing, pass "
+                "model.allow_unknown_keys=true."
             )
 
     def parameters(self) -> int:
@@ -112,6 +122,31 @@ class TransformerReader(Reader):
 
         network = empty_network(self._layout, torch.float32)
         check_adapter(adapter, CheckpointModules(network, self._layout.format))
+
+    def _check_mask(self, codec: Codec) -> None:
+        """The config's mask must be the tokenizer's, or an added token if that names no mask."""
+        mask_id, tokenizer = self._layout.mask_id, codec.tokenizer
+        if mask_id is None or mask_id == tokenizer.mask_token_id:
+            return
+        token = tokenizer.convert_ids_to_tokens(mask_id)
+        if tokenizer.mask_token_id is not None:
+            fault = f"its mask is {tokenizer.mask_token}, with the id {tokenizer.mask_token_id}"
+        elif token in (*self._layout.format.end_tokens, tokenizer.eos_token):
+            fault = f"that id is its end token {token}"
+        elif token is not None and mask_id not in tokenizer.added_tokens_decoder:
+            fault = f"that id is its ordinary token {token!r}"
+        else:
+            return
+        if self.spec.tokenizer:
+            raise CheckpointError(
+                f"The model's mask_token_id={mask_id} is not the mask token of "
+                f"model.tokenizer={self.spec.tokenizer}, so it is another model's tokenizer: "
+                f"{fault}."
+            )
+        raise CheckpointError(
+            f"config.json of {self.spec.source} has mask_token_id={mask_id}, but its tokenizer "
+            f"disagrees: {fault}. Correct the file that the model was not trained with."
+        )
 
     def _load_network(self, device: torch.device, dtype: torch.dtype) -> Transformer:
         network = load_transformer(self._layout, self.checkpoint.shards(), device, dtype)
@@ -129,8 +164,7 @@ class LladaOrDreamReader(TransformerReader):
         super().__init__(checkpoint, spec, layout := read_layout(checkpoint.config))
         assert layout.mask_id is not None
         codec = self.codec(stock_model=False, vocabulary=layout.architecture.vocabulary)
-        if spec.tokenizer:
-            self._check_mask(codec)
+        self._check_mask(codec)
         self.card = MaskedCard(
             checkpoint,
             codec,
@@ -155,14 +189,6 @@ class LladaOrDreamReader(TransformerReader):
         if kernels == "onednn":
             onednn.pack(network)
         return MaskedModel(self.card, devices, dtype, network)
-
-    def _check_mask(self, codec: Codec) -> None:
-        mask_id = self._layout.mask_id
-        if codec.token_text(mask_id) or codec.tokenizer.mask_token_id not in (None, mask_id):
-            raise CheckpointError(
-                f"The model's mask_token_id={mask_id} is not the mask token of "
-                f"model.tokenizer={self.spec.tokenizer}, so it is another model's tokenizer."
-            )
 
     def _end_ids(self, codec: Codec) -> tuple[int, ...]:
         layout = self._layout

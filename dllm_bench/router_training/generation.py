@@ -21,12 +21,18 @@ from dllm_bench.models.model import MaskedModel, Model
 from dllm_bench.progress import Progress
 from dllm_bench.router_training.answers import AnswerStore
 from dllm_bench.router_training.examples import Answers, Arrays, ExampleMaker, prompt_key
-from dllm_bench.router_training.published import PublishedAnswers, published_data_set
+from dllm_bench.router_training.prompts import source_commits
+from dllm_bench.router_training.published import (
+    PublishedAnswers,
+    published_data_set,
+    published_rows,
+)
 from dllm_bench.router_training.recipe import Recipe
 from dllm_bench.router_training.shards import write_shard
 from dllm_bench.runs.budget import Budget, OutOfTime
 from dllm_bench.runs.work import Assignment, EachAtOnce, Items, Pool, raise_if
 from dllm_bench.store.writer import storage_errors
+from dllm_bench.tasks.revisions import commit_of
 
 logger = logging.getLogger(__name__)
 FEWEST_PROMPTS = 10  # so that validation and test get one each
@@ -81,6 +87,15 @@ class Examples:
     shards: list[Path]
     prompts: int
     published: str | None  # the data set that the answers came from, unless they were generated
+    data_revisions: dict[str, str | None]  # the commit of each hub data set that was read
+
+
+def data_revisions(recipe: Recipe, kind: str, published: str | None) -> dict[str, str | None]:
+    if published:
+        return {published: commit_of(published_rows(published))}
+    if not recipe.settings.uses_hub:
+        return {}
+    return source_commits(getattr(recipe.settings, f"{kind}_sources"))
 
 
 def make_examples(recipe: Recipe, kind: str, pool: Pool, folder: Path, budget: Budget) -> Examples:
@@ -130,4 +145,4 @@ def make_examples(recipe: Recipe, kind: str, pool: Pool, folder: Path, budget: B
         raise DataError(f"Only {count} prompts can be used; training needs {FEWEST_PROMPTS}.")
     if count < wanted:
         logger.warning("Only %d of the %d prompts asked for exist and fit.", count, wanted)
-    return Examples(list(sizes), count, published)
+    return Examples(list(sizes), count, published, data_revisions(recipe, kind, published))

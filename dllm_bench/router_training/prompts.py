@@ -1,6 +1,5 @@
 """Reads the prompts that routers are trained on, without any benchmark's test items."""
 
-import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,14 +13,14 @@ from dllm_bench.config.values import literal
 from dllm_bench.errors import ConfigError, DataError, first_line
 from dllm_bench.full_disk import refuse_full_disk
 from dllm_bench.hashing import seed_from
-from dllm_bench.router_training.settings import HubSource
+from dllm_bench.router_training.settings import HubSource, RouterSettings
 from dllm_bench.tasks.base import Task, TemplatedTask
 from dllm_bench.tasks.custom import PROMPT_NAMES
 from dllm_bench.tasks.files import SUFFIXES, stream_file
 from dllm_bench.tasks.generated import GeneratedTask
+from dllm_bench.tasks.revisions import commit_of, revision_arguments
 from dllm_bench.tasks.values import first_of, text_of
 
-logger = logging.getLogger(__name__)
 TEST_SETS = {"gsm8k": "question", "math500": "problem"}
 
 
@@ -52,12 +51,16 @@ def file_questions(file: Path) -> Iterator[str]:
             raise DataError(f"{record.where}: {error}.") from None
 
 
-def hub_rows(hub: str, subset: str | None, columns: list[str], cure: str) -> Any:
+def hub_rows(
+    hub: str, subset: str | None, columns: list[str], cure: str, revision: str | None = None
+) -> Any:
     """The train split. It is downloaded once, and then read from disk as it is needed."""
     import datasets
 
     try:
-        rows = datasets.load_dataset(hub, subset, split="train")
+        rows = datasets.load_dataset(
+            hub, subset, split="train", **revision_arguments(hub, revision)
+        )
     except Exception as error:  # datasets passes on whatever its HTTP library raises
         refuse_full_disk(error, hub)
         raise DataError(
@@ -74,7 +77,11 @@ def hub_rows(hub: str, subset: str | None, columns: list[str], cure: str) -> Any
 
 def source_rows(source: HubSource) -> Any:
     cure = "pass your own prompts as routers.data=FILE"
-    return hub_rows(source.hub, source.subset, [source.column], cure)
+    return hub_rows(source.hub, source.subset, [source.column], cure, source.revision)
+
+
+def source_commits(sources: list[HubSource]) -> dict[str, str | None]:
+    return {source.hub: commit_of(source_rows(source)) for source in sources}
 
 
 def hub_questions(sources: list[HubSource]) -> Iterator[str]:
@@ -96,8 +103,9 @@ def hub_questions(sources: list[HubSource]) -> Iterator[str]:
                 yield question
 
 
-def held_out_questions(file: Path | None, data_root: str | None) -> set[str]:
-    """The `plain_text` of the test items of GSM8K, MATH500 and any test split beside `file`."""
+def held_out_questions(settings: RouterSettings, data_root: str | None) -> set[str]:
+    """The `plain_text` of the test items of GSM8K, MATH500 and any test split beside the data."""
+    file = training_file(settings.data) if settings.data else None
     beside = split_file(file.parent, "test") if file else None
     known = set(map(plain_text, file_questions(beside))) if beside else set()
     # A file like data/gsm8k/train.jsonl has the other tasks' folders beside its own.
@@ -107,14 +115,16 @@ def held_out_questions(file: Path | None, data_root: str | None) -> set[str]:
         values = {"task": name, "protocol": "eb_decode", "task.data": local and literal(str(local))}
         try:
             items = SweepPoint(values).task().select().items
-        except DataError:
+        except DataError as error:
             if file is None:
                 raise
-            logger.warning(
-                "The test items of %s could not be loaded, so routers.data may contain some of "
-                "them. To check it, give a local copy with data_root=.",
-                name,
-            )
+            if not settings.allow_unchecked_data:
+                raise DataError(
+                    f"routers.data cannot be checked for the test items of {name}, on which the "
+                    f"routers must not train. Give a folder that holds {name}/ as data_root=, or "
+                    "pass routers.allow_unchecked_data=true if you know that it has none. "
+                    f"The cause: {error}"
+                ) from None
         else:
             known |= {plain_text(item.row[column]) for item in items}
     return known

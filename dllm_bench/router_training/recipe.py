@@ -93,7 +93,7 @@ def generated_prompts(runs: list[RunSpec]) -> dict[int, PromptSources]:
 
 def question_prompts(settings: RouterSettings, gsm8k: RunSpec) -> PromptSources:
     file = training_file(settings.data) if settings.data else None
-    excluded = held_out_questions(file, gsm8k.settings.data_root)
+    excluded = held_out_questions(settings, gsm8k.settings.data_root)
     lbs = QuestionPrompts(file or settings.lbs_sources, gsm8k.task, excluded)
     lps = QuestionPrompts(file or settings.lps_sources, gsm8k.task, excluded)
     # The hub's prompts are not opened until the training starts.

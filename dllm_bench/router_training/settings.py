@@ -22,10 +22,12 @@ class HubSource(Options):
     hub: str
     subset: str | None = None
     column: str
+    revision: str | None = None  # None: the hub's main
 
 
 class RouterSettings(Options):
     data: str | None = None  # a file, or a folder with a train split; replaces the sources
+    allow_unchecked_data: bool = False  # train on `data` if the test sets cannot be loaded
     tasks: list[str] = Field(default_factory=list)  # generated tasks, each at its own length
     lbs_sources: list[HubSource]
     lps_sources: list[HubSource]
@@ -68,7 +70,11 @@ class RouterSettings(Options):
 
     def identity(self) -> Values:
         at_default = LATER_KEYS - self.model_dump(exclude_defaults=True).keys()
-        return self.model_dump(exclude={"data", *at_default})
+        values = self.model_dump(exclude={"data", "allow_unchecked_data", *at_default})
+        for source in values["lbs_sources"] + values["lps_sources"]:
+            if source["revision"] is None:
+                del source["revision"]
+        return values
 
 
 def router_settings(values: Values, protocol: str) -> RouterSettings:

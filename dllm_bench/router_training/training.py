@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from dllm_bench.errors import CheckpointError, first_line
+from dllm_bench.models.hardware import is_out_of_memory
 from dllm_bench.models.loading import ModelLoader
 from dllm_bench.router_training import objectives
 from dllm_bench.router_training.examples import TEST, VALIDATION
@@ -38,6 +39,11 @@ def fitting_device(loader: ModelLoader) -> torch.device:
     return device if device.type == "cuda" and torch.cuda.is_available() else CPU
 
 
+def has_no_room(error: RuntimeError) -> bool:
+    """The GPU is full, or it is one that only a single process may use."""
+    return is_out_of_memory(error) or "busy or unavailable" in str(error)
+
+
 class RouterTraining:
     def __init__(self, recipe: Recipe, pool: Pool, work: Path, budget: Budget) -> None:
         self._recipe, self._settings, self._pool = recipe, recipe.settings, pool
@@ -58,13 +64,14 @@ class RouterTraining:
     def _on_device(self, fit: Callable[[], None]) -> None:
         """The model stays loaded on the same GPU, and may leave too little room.
 
-        CUDA reports that in several ways, as it does a GPU that only one process may use. So any
-        of its errors moves the fitting to the CPU, where it continues from the last whole epoch.
+        The fitting then moves to the CPU, where it continues from the last whole epoch.
         """
         if self._device != CPU:
             try:
                 return fit()
             except RuntimeError as error:
+                if not has_no_room(error):
+                    raise
                 logger.warning(
                     "The routers cannot be fitted on %s (%s), so they are fitted on the CPU.",
                     self._device,
@@ -178,6 +185,9 @@ class RouterTraining:
             "calibration": calibrate(network) if calibrate else None,
             "prompts": examples.prompts,
             "answers": examples.published or "generated",
+            "data_revisions": examples.data_revisions,
+            "allow_unchecked_data": self._settings.allow_unchecked_data,
+            "fitted_on": self._device.type,
             "epochs": len(scores) - 1,
             "validation_loss": {"untrained": scores[0][-1], "trained": min(scores[1:])[-1]},
             "recipe": recipe.id,

@@ -4,15 +4,17 @@ import json
 
 import pytest
 from commandline import in_subprocess, read_jsonl
-from mock_hub import hub_of, write_data_set
+from mock_hub import COMMIT, hub_of, write_data_set
 from reproducing import SMALL_ROUTERS, table
 from servers import serving
 
 from dllm_bench.commands.fetch import downloads_for
+from dllm_bench.models.pins import PINNED
 from dllm_bench.routers.storage import StoredRouter
 
 LLADA, DREAM = "GSAI-ML/LLaDA-8B-Instruct", "Dream-org/Dream-v0-Instruct-7B"
 ANSWERS = "Zigeng/dParallel_LLaDA_Distill_Data"
+EARLIER = "0123" * 10
 TEST_SETS = "the test sets that the routers must not see"
 
 
@@ -56,17 +58,23 @@ def test_after_fetch_a_reproduce_finishes_with_the_hub_switched_off(repos, tmp_p
     done = in_subprocess(*command, "model.device=cpu", **machine(hub, tmp_path))
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("cannot be reached, so only cached files are used") == 1
+    assert "the latest cached" not in done.stderr
     for name, cells in (("eb_decode-table1", 3), ("lsp-table1", 2)):
         assert table(out, name)["status"].tolist() == ["complete"] * cells
     [lbs] = out.glob("routers/*/lbs-8.safetensors")
     assert StoredRouter.open(lbs).header["answers"] == ANSWERS
+    assert StoredRouter.open(lbs).header["data_revisions"] == {ANSWERS: COMMIT}
+    lps = StoredRouter.open(lbs.with_name("lps-8.safetensors"))
+    assert lps.header["data_revisions"] == {"deepmind/aqua_rat": COMMIT}
     calibration = json.loads(next(out.glob("calibration/*/run.json")).read_text())
     assert calibration["config"]["task"]["split"] == "train"
+    assert calibration["model_revision"] == PINNED[LLADA.lower()]
 
 
 def test_what_is_gated_costs_only_itself_and_names_the_cure(repos, tmp_path):
     downloaded, gated = set(), {LLADA, "HuggingFaceH4/MATH-500"}
     sweep = ["run", "-m", "model=llada_8b_instruct,dream_7b_instruct", "task=math500,gsm8k"]
+    sweep += [f"task.revision={EARLIER}"]
     with serving(hub_of(repos, downloaded, gated)) as hub:
         fetched = in_subprocess("fetch", *sweep, **machine(hub, tmp_path))
     assert fetched.returncode == 1
@@ -76,6 +84,7 @@ def test_what_is_gated_costs_only_itself_and_names_the_cure(repos, tmp_path):
         f"ready   model {DREAM}",
         "ready   task gsm8k",
     ]
+    assert f"task gsm8k: openai/gsm8k, at commit {EARLIER}" in fetched.stdout
     failures = [line for line in fetched.stderr.splitlines() if line.startswith("Not fetched")]
     assert ["hf auth login" in line for line in failures] == [True, True]
     assert {f"{DREAM}/{file.name}" for file in repos[DREAM].iterdir()} <= downloaded

@@ -25,7 +25,8 @@ def test_the_public_surface():
 
 @pytest.mark.parametrize("group", ["model", "decoder", "task", "protocol", "judge"])
 def test_every_shipped_config_resolves(group):
-    needed = {"task": "task.name=any", "judge": "task=writingprompts", "decoder": "model=x/y"}
+    needed = {"task": "task.name=any", "judge": "task=writingprompts"}
+    needed["decoder"] = "model.kind=null"
     overrides = [f"{group}=glob(*)", needed.get(group, "seed=0")]
     assert len(resolve_runs(overrides, True)) == len(names_in(group))
 

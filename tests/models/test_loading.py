@@ -58,7 +58,7 @@ def test_the_chat_template_follows_the_config_and_not_the_name(folder):
 def test_an_id_past_the_tokenizer_decodes(random_model):
     codec = random_model.card.codec
     assert len(codec.tokenizer) < 399
-    assert codec.decode([*codec.tokenize("a"), 399, *codec.tokenize("b")]) == "ab"
+    assert codec.decode([*codec.tokenize("a"), 399, *codec.tokenize("b")]) == "a b"
 
 
 def test_remote_code_is_never_run(folder):

@@ -70,10 +70,28 @@ class TestConfig:
         assert logits_of(folder).equal(expected)
         assert not caplog.records
 
-    def test_an_unknown_key_is_named(self, folder, caplog):
-        edit_json(folder / "config.json", time_conditioning=True)
-        loader_of(folder)
-        assert "does not use: time_conditioning." in caplog.text
+    def test_an_unknown_key_is_refused_unless_it_is_allowed(self, folder):
+        usual = logits_of(folder)
+        edit_json(folder / "config.json", time_conditioning=True, unsloth_version="2026.1")
+        with pytest.raises(BenchError, match=r"use: time_conditioning\. .*allow_unknown_keys=true"):
+            loader_of(folder)
+        assert logits_of(folder, allow_unknown_keys=True).equal(usual)
+
+    @pytest.mark.parametrize(
+        ("mask_id", "named_mask", "message"),
+        [
+            (99, "<|mdm_mask|>", r"its mask is <\|mdm_mask\|>, with the id 3"),
+            (0, "<|mdm_mask|>", "its mask is"),
+            (99, None, "its ordinary token"),
+            (1, None, "its end token"),
+        ],
+    )
+    def test_a_mask_id_that_the_tokenizer_contradicts(self, folder, mask_id, named_mask, message):
+        edit_json(folder / "tokenizer_config.json", mask_token=named_mask)
+        assert loader_of(folder).card.mask_id == 3
+        edit_json(folder / "config.json", mask_token_id=mask_id)
+        with pytest.raises(BenchError, match=f"mask_token_id={mask_id}.*{message}"):
+            loader_of(folder)
 
     @pytest.mark.parametrize("name", ["LLaDA-8B-Instruct", "Dream-v0-Instruct-7B"])
     def test_every_key_of_a_real_config_is_known(self, shared, name):
@@ -155,11 +173,12 @@ class TestTokenizer:
 
 
 class TestChatTemplate:
-    @pytest.mark.parametrize(("value", "warns"), [(True, True), (False, False), ("false", False)])
-    def test_its_absence_is_a_warning_unless_it_is_turned_off(self, folder, caplog, value, warns):
+    @pytest.mark.parametrize("off", [False, "false"])
+    def test_its_absence_is_refused_unless_it_is_turned_off(self, folder, off):
         edit_json(folder / "tokenizer_config.json", chat_template=None)
-        assert loader_of(folder, chat_template=value).extra_conditions == {}
-        assert ("model.chat_template=FILE" in caplog.text) == warns
+        with pytest.raises(BenchError, match=r"chat_template=FILE.*model\.chat_template=false"):
+            loader_of(folder)
+        assert loader_of(folder, chat_template=off).extra_conditions == {}
 
     def test_a_file_gives_one_and_its_text_is_a_condition(self, folder, tmp_path):
         def given(name, text):
@@ -214,12 +233,13 @@ class TestEndTokens:
 
 
 @pytest.mark.parametrize("family", ["llada", "dream"])
-def test_the_shared_variants(shared, tmp_path, family, caplog):
+def test_the_shared_variants(shared, tmp_path, family):
     base = shared / "reference" / family
     variants = runpy.run_path(str(shared / "faults/checkpoint_variants.py"))["VARIANTS"]
     refusals = {
         "rope_parameters_yarn": "rope_parameters=",
         "no_tokenizer": r"model\.tokenizer=",
+        "no_chat_template": "has no chat template",
         "pytorch_bin": "To convert",
         "llada_moe_config": "LLaDA-MoE, is not supported",
     }
@@ -240,13 +260,18 @@ def test_the_shared_variants(shared, tmp_path, family, caplog):
     assert changed.keys() == {"lora_beside_base", "lora_only", "single_file_beside_shards"}
     assert changed["lora_only"].equal(changed["lora_beside_base"])
     assert logits_of(tmp_path / "no_tokenizer", tokenizer=base).equal(expected)
-    assert "no_chat_template has no chat template" in caplog.text
 
     if family == "dream":
         decodes = (shared / "reference/dream-decodes.jsonl").read_text().splitlines()
         prompts, decoder = [json.loads(decodes[0])["question"]], load_decoder("fast_dllm")
         [padded], [usual] = (
-            generate(load_model(source, "cpu"), decoder, prompts, 128, stop_at_eos=True)
+            generate(
+                load_model(source, "cpu", chat_template=True),
+                decoder,
+                prompts,
+                128,
+                stop_at_eos=True,
+            )
             for source in (tmp_path / "own_pad_token", base)
         )
         assert (padded.answer_tokens, padded.passes) == (usual.answer_tokens, usual.passes)

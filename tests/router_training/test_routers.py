@@ -193,13 +193,14 @@ def test_from_a_file_on_a_shifted_model_to_a_run(bench, tmp_path, request, sourc
     run += [f"task.data={data}", "limit=1"]
     refused = bench.attempt(*run)
     assert (refused.status, bench.folders) == (1, [])
-    assert f"`dllm-bench train-routers model={model} gen_length=16`" in refused.err
+    advised = refused.err.partition("`dllm-bench ")[2].partition("`")[0].split()
+    assert {"train-routers", f"model={model}", "gen_length=16"} <= set(advised)
 
-    assert bench.call("train-routers", *common, *SMALL, f"routers.data={data}").status == 0
+    training = [*advised, *SMALL, f"routers.data={data}"]
+    training += ["routers.allow_unchecked_data=true"] if source != "reference" else []
+    assert bench.call(*training).status == 0
     bench.run(*run)
-    assert (
-        bench.call("train-routers", *common, *SMALL, f"routers.data={data}", "seed=1").status == 0
-    )
+    assert bench.call(*training, "seed=1").status == 0
     bench.run(*run)
     assert len(bench.folders) == 4  # other weights are other runs
     assert len(list(tmp_path.glob("cache/dllm-bench/routers/*/replaced-*/*.safetensors"))) == 3
@@ -228,6 +229,14 @@ def test_test_items_are_never_trained_on(tmp_path):
     assert not tested & set(islice(recipe.prompts.lps, 3000))
 
 
+def test_data_that_cannot_be_checked_for_test_items_is_refused(tmp_path):
+    data = f"routers.data={write_jsonl(tmp_path / 'train.jsonl', [{'question': 'Why?'}])}"
+    with pytest.raises(BenchError, match=r"gsm8k.*data_root=.*routers\.allow_unchecked_data=true"):
+        plan_recipes([data])
+    [recipe] = plan_recipes([data, "routers.allow_unchecked_data=true"])
+    assert "allow_unchecked_data" not in recipe.settings.identity()
+
+
 def test_hub_sources_are_read_in_turn_and_not_while_planning(tmp_path):
     for name, column in (("gsm8k", "question"), ("math500", "problem")):
         (tmp_path / name).mkdir()
@@ -253,7 +262,8 @@ def test_hub_sources_are_read_in_turn_and_not_while_planning(tmp_path):
 def test_prompts_are_streamed(tmp_path):
     def peak_bytes(count):
         rows = ({"question": f"{n} " + "word " * 300} for n in range(count))
-        [recipe] = plan_recipes([f"routers.data={write_jsonl(tmp_path / 'train.jsonl', rows)}"])
+        file = write_jsonl(tmp_path / "train.jsonl", rows)
+        [recipe] = plan_recipes([f"routers.data={file}", "routers.allow_unchecked_data=true"])
         tracemalloc.start()
         assert sum(1 for _ in recipe.prompts.lbs) == count
         peak = tracemalloc.get_traced_memory()[1]

@@ -168,3 +168,14 @@ def test_reproduce_finds_the_first_releases_folder(workers, tmp_path):
     assert planned().folder == current
     released.mkdir(parents=True)
     assert planned().folder == released
+
+
+def test_a_bug_on_the_gpu_does_not_move_the_fitting(recipe, workers, tmp_path, monkeypatch):
+    def fit_lbs(self, *_):
+        assert self._device.type == "meta"
+        raise RuntimeError("The size of tensor a must match the size of tensor b")
+
+    monkeypatch.setattr(training, "fitting_device", lambda _: torch.device("meta"))
+    monkeypatch.setattr(training.RouterTraining, "_fit_lbs", fit_lbs)
+    with pytest.raises(RuntimeError, match="size of tensor"):
+        training.train_routers([replace(recipe, folder=tmp_path)], workers)
