@@ -7,6 +7,7 @@ from statistics import median_low
 
 from dllm_bench.engine.stalls import SHORTEST_STALL, Timing, excess_seconds
 from dllm_bench.metrics.run_data import RunData, commonest
+from dllm_bench.store.folder import RunFolder
 from dllm_bench.store.jsonl import Line
 
 SLOW_ITEM_FACTOR = 2
@@ -39,7 +40,7 @@ def stall_counts(run: RunData) -> dict[str, int]:
     }
 
 
-def were_opened_together(runs: Sequence[RunData]) -> bool:
+def were_opened_together(runs: Sequence[RunData | RunFolder]) -> bool:
     times = [datetime.fromisoformat(run.manifest["created"]) for run in runs]
     return (max(times) - min(times)).total_seconds() <= OPENED_TOGETHER_SECONDS
 

@@ -85,8 +85,9 @@ def overlap_lines(changes: ItemChanges) -> list[str]:
 
 def changes_text(changes: ItemChanges) -> str:
     lines = overlap_lines(changes)
-    if None not in changes.tpf:
-        lines.append("TPF: {:.2f} in A, and {:.2f} in B.".format(*changes.tpf))
+    first_tpf, second_tpf = changes.tpf
+    if first_tpf is not None and second_tpf is not None:
+        lines.append(f"TPF: {first_tpf:.2f} in A, and {second_tpf:.2f} in B.")
     for score in changes.scores:
         style = ".2f" if score.p is None else ".1f"
         lines.append(

@@ -30,7 +30,7 @@ def item_rows(run: RunFolder, root: Path) -> Iterator[dict[str, Any]]:
     right, further = scores_by_key(data, CORRECT), further_scores_by_key(data)
     items, verdicts, errors = map(run.read, (ITEMS, VERDICTS, ERRORS))
     for id in items | samples:
-        row = {name: scores[id] for name, scores in further.items() if id in scores}
+        row: dict[str, Any] = {name: given[id] for name, given in further.items() if id in given}
         row |= shared | {"id": id, "prompt": items.get(id, {}).get("prompt")}
         row |= {"correct": bool(right[id]) if id in right else None, "counted": id in scored}
         if id in samples:

@@ -8,7 +8,7 @@ from dllm_bench.metrics.likeness import Aspect, setup_differences, unlike_gradin
 from dllm_bench.metrics.run_data import RunData
 from dllm_bench.report.markup import counted
 
-MOST_NAMED = 6
+MOST_NAMED = 3
 NOT_COMPARED = {
     Aspect.COUNTS: "It is not compared with",
     Aspect.SCORES: "Its scores are not compared with those of",
@@ -115,6 +115,6 @@ def remark_notes(remarks: Iterable[tuple[str, str]]) -> list[str]:
     for remark, names in names_by_remark.items():
         named = "; ".join(names[:MOST_NAMED])
         if len(names) > MOST_NAMED:
-            named += f"; and {len(names) - MOST_NAMED} more"
+            named += f"; and {counted(len(names) - MOST_NAMED, 'more row')}"
         notes.append(f"{named}: {remark}")
     return notes

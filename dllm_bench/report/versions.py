@@ -43,7 +43,7 @@ def age_words(count: int) -> list[str]:
 
 def version_tags(runs: Iterable[RunFolder]) -> dict[RunFolder, str]:
     """Such as "#3f9c2a (newer)". A run of a decoder that has only one version has no entry."""
-    tags = {}
+    tags: dict[RunFolder, str] = {}
     oldest_first = sorted(runs, key=lambda run: run.manifest["created"])
     for alike in grouped(oldest_first, setting_key):
         versions = grouped(alike, decoder_key)
