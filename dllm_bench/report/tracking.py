@@ -8,8 +8,12 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from dllm_bench.config.spec import WandbSettings
+
+if TYPE_CHECKING:
+    from dllm_bench.report.writing import Report
 
 logger = logging.getLogger(__name__)
 # W&B may retry the id of a deleted run for all of CONNECT_SECONDS before it reports the deletion.
@@ -21,29 +25,43 @@ QUIET = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
 class Tracked:
     run: Path
     group: str
-    figures: list[Path] | None = None  # if None, they are drawn from all the runs that are logged
+    figures: object = None  # unused
 
 
 def track(root: Path, runs: Iterable[Tracked], settings: WandbSettings) -> None:
-    """Waits for the uploads, so call it after all decoding. It never raises.
+    """Logs a W&B run for each run. `root` holds the runs and their baselines."""
+    groups = {str(tracked.run): tracked.group for tracked in runs}
+    upload({"root": str(root), "runs": groups, "tables": {}}, len(groups), settings)
 
-    `root` holds the runs and their baselines, and gets the `wandb` folder.
-    """
-    mode = os.environ.get("WANDB_MODE", "auto") if settings.mode == "auto" else settings.mode
-    if mode == "disabled" or not (entries := [vars(run) for run in runs]):
-        return
-    request = {"root": root, "runs": entries, "settings": settings.model_dump() | {"mode": mode}}
+
+def track_tables(root: Path, report: "Report", names: list[str], settings: WandbSettings) -> None:
+    """Logs a W&B run for each cell of these tables, whose grids lie in `root`."""
+    tables = {
+        name: {
+            str(saved.png): list(map(str, saved.runs)) for saved in report.sections[name].figures
+        }
+        for name in names
+    }
+    cells = sum(len(report.results[name].rows) for name in names)
+    upload({"root": str(root), "runs": {}, "tables": tables}, cells, settings)
+
+
+def upload(request: dict[str, Any], count: int, settings: WandbSettings) -> None:
+    """Waits for the `count` uploads, so call it after all decoding. It never raises."""
     environment = {"WANDB_INIT_TIMEOUT": str(CONNECT_SECONDS), **os.environ, **QUIET}
-    environment.pop("WANDB_MODE", None)
+    if settings.mode != "auto":
+        environment["WANDB_MODE"] = settings.mode
+    if environment.get("WANDB_MODE") == "disabled" or not count:
+        return
     try:
         done = subprocess.run(
             [sys.executable, "-m", "dllm_bench.report.wandb_process"],
-            input=json.dumps(request, default=str),
+            input=json.dumps(request | {"settings": settings.model_dump()}),
             capture_output=True,
             text=True,
             errors="replace",
             env=environment,
-            timeout=STARTUP_SECONDS + SECONDS_PER_RUN * len(entries),
+            timeout=STARTUP_SECONDS + SECONDS_PER_RUN * count,
         )
     except (subprocess.TimeoutExpired, OSError) as error:
         cause = "it took too long" if isinstance(error, subprocess.TimeoutExpired) else str(error)

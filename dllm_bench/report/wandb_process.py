@@ -1,11 +1,11 @@
-"""The process that `tracking.track` starts. It reads its request from the standard input."""
+"""The process that `tracking` starts. It reads its request from the standard input."""
 
 import json
+import os
 import secrets
 import sys
 from collections import Counter
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,19 +15,22 @@ import wandb
 from dllm_bench.errors import first_line
 from dllm_bench.hashing import digest
 from dllm_bench.report.files import write_file
-from dllm_bench.report.summary import readable_runs, summary_rows
+from dllm_bench.report.privacy import WITHHELD, may_publish
+from dllm_bench.report.wandb_uploads import Upload, cell_uploads, run_uploads
 from dllm_bench.store.folder import ITEMS, SAMPLES, VERDICTS, RunFolder
 
-RECORD = "wandb.json"
 MOST_SAMPLES = 2000
 # W&B raises the same class of error for a deleted run as for a server that is down.
 DELETED_RUN = "previously created and deleted"
 SAMPLE_COLUMNS = "id prompt text correct extracted answer_tokens passes seconds".split()  # noqa: SIM905
-# This process did not do the decoding, so its machine and output say nothing about a run.
+# Turns off all that the client would gather by itself.
 SETTINGS: dict[str, Any] = {
     "console": "off",
     "disable_git": True,
     "disable_code": True,
+    "host": "",
+    "program": "dllm-bench",
+    "sagemaker_disable": True,
     "x_disable_meta": True,
     "x_disable_stats": True,
     "x_disable_machine_info": True,
@@ -43,104 +46,120 @@ def is_logged_in() -> bool:
         return False
 
 
-def samples_table(run: RunFolder) -> wandb.Table:
-    items, verdicts = run.read(ITEMS), run.read(VERDICTS)
-    samples = list(run.read(SAMPLES).items())[:MOST_SAMPLES]
-    lines = (items.get(id, {}) | verdicts.get(id, {}) | sample for id, sample in samples)
-    rows: list[Any] = [[line.get(column) for column in SAMPLE_COLUMNS] for line in lines]
-    return wandb.Table(columns=list(SAMPLE_COLUMNS), data=rows, allow_mixed_types=True)
-
-
-def sweep_figures(runs: list[RunFolder], root: Path, folder: Path) -> dict[Path, set[Path]]:
-    from dllm_bench.report.examples import traced_examples
-    from dllm_bench.report.figures import write_figures
-    from dllm_bench.report.results import measure
-    from dllm_bench.report.sweeps import sweep_grid
-
-    results = measure(sweep_grid(runs, root), root)
-    figures = write_figures(results, traced_examples(results), folder)
-    return {figure.png: figure.runs for figure in figures}
+def samples_table(runs: list[RunFolder]) -> wandb.Table:
+    rows: list[Any] = []
+    for run in runs:
+        items, verdicts = run.read(ITEMS), run.read(VERDICTS)
+        for id, sample in run.read(SAMPLES).items():
+            line = items.get(id, {}) | verdicts.get(id, {}) | sample
+            rows.append([line.get(column) for column in SAMPLE_COLUMNS])
+    columns: list[Any] = list(SAMPLE_COLUMNS)
+    return wandb.Table(columns=columns, data=rows[:MOST_SAMPLES], allow_mixed_types=True)
 
 
 def new_record() -> dict[str, str]:
     return {"id": secrets.token_hex(8), "logged": ""}
 
 
-def read_record(run: RunFolder) -> dict[str, str]:
+def read_record(upload: Upload) -> dict[str, str]:
     with suppress(OSError, ValueError, KeyError, TypeError):
-        record = json.loads((run.path / RECORD).read_bytes())
+        record = json.loads(upload.record.read_bytes())
         return {key: str(record[key]) for key in ("id", "logged")}
     return new_record()
 
 
-def log_run(run: RunFolder, row: dict[str, Any], figures: list[Path], **options: Any) -> None:
-    manifest = run.manifest
-    numbers = {
-        k: v for k, v in row.items() if isinstance(v, int | float) and not isinstance(v, bool)
-    }
-    described = {key: manifest[key] for key in ("names", "model_revision", "versions", "hardware")}
+def log(upload: Upload, id: str, settings: dict[str, Any]) -> None:
+    media: dict[str, Any] = {}
+    if settings["samples"] and upload.runs:
+        if all(may_publish(run.manifest) for run in upload.runs):
+            media["samples"] = samples_table(upload.runs)
+        else:
+            print(f"W&B, {upload.name}: {WITHHELD}")
     with wandb.init(
-        name=run.path.name,
-        job_type="timed" if row["timed"] else "batched",
-        config=manifest["config"] | described,
+        id=id,
+        name=upload.name,
+        group=settings["group"] or upload.group,
+        job_type=upload.job_type,
+        config=upload.config,
         allow_val_change=True,  # a larger limit extends a run
-        resume="allow" if options["mode"] == "online" else None,
+        resume="allow" if settings["mode"] == "online" else None,
         settings=wandb.Settings(**SETTINGS),
-        **options,
+        **{key: settings[key] for key in ("mode", "project", "entity", "dir")},
     ) as tracked:
-        images = {f"figures/{png.stem}": wandb.Image(str(png)) for png in figures}
-        tracked.log(numbers | images | {"status": row["status"], "samples": samples_table(run)})
+        media |= {f"figures/{png.stem}": wandb.Image(str(png)) for png in upload.figures()}
+        tracked.log(upload.values | media)
 
 
-def log_under_usable_id(
-    run: RunFolder, row: dict[str, Any], figures: list[Path], **options: Any
-) -> None:
+def log_under_usable_id(upload: Upload, settings: dict[str, Any]) -> None:
     """W&B refuses the id of a run that was deleted there, so such a run gets a new id."""
 
     def log_under(record: dict[str, str]) -> None:
         # The id is stored first, so that a failure halfway does not orphan a W&B run.
-        write_file(run.path / RECORD, json.dumps(record))
-        log_run(run, row, figures, id=record["id"], **options)
+        write_file(upload.record, json.dumps(record))
+        log(upload, record["id"], settings)
 
     try:
-        log_under(read_record(run))
+        log_under(read_record(upload))
     except wandb.Error as error:
         if DELETED_RUN not in str(error):
             raise
-        print(f"W&B: the run {run.path.name} was deleted there, so it is logged under a new id.")
+        print(f"W&B: the run {upload.name} was deleted there, so it is logged under a new id.")
         log_under(new_record())
 
 
+def fingerprint(upload: Upload, settings: dict[str, Any]) -> str:
+    return digest(upload.values, settings | {"dir": None})
+
+
+def with_wandbs_own(settings: dict[str, Any], root: Path) -> dict[str, Any]:
+    """Fills in what our keys leave open, as the client reads it from its files and variables."""
+    own = wandb.setup().settings
+    mode = "offline" if own.mode == "dryrun" else own.mode
+    if mode not in ("offline", "disabled"):
+        mode = "online" if is_logged_in() else "offline"
+    return settings | {
+        "mode": mode,
+        "project": settings["project"] or own.project or "dllm-bench",
+        "entity": settings["entity"] or own.entity,
+        "group": settings["group"] or own.run_group,
+        "dir": Path(os.environ.get("WANDB_DIR") or root),
+    }
+
+
+def uploads_for(request: dict[str, Any], scratch: Path) -> list[Upload]:
+    root = Path(request["root"])
+    groups = {Path(run): group for run, group in request["runs"].items()}
+    uploads = list(run_uploads(root, groups, scratch)) if groups else []
+    for table, figures in request["tables"].items():
+        drawn = {Path(png): set(map(Path, runs)) for png, runs in figures.items()}
+        uploads += cell_uploads(root, table, drawn, scratch)
+    return uploads
+
+
 def main(request: dict[str, Any], scratch: Path) -> None:
-    root, settings = Path(request["root"]), request["settings"]
-    if settings["mode"] != "offline":
-        settings["mode"] = "online" if is_logged_in() else "offline"
-    settings["project"] = settings["project"] or wandb.setup().settings.project or "dllm-bench"
-    runs = [RunFolder(Path(entry["run"])) for entry in request["runs"]]
-    drawn, logged = cache(lambda: sweep_figures(runs, root, scratch)), Counter[str]()
-    rows = summary_rows(runs, readable_runs(root)[0])
-    for entry, run, row in zip(request["runs"], runs, rows, strict=True):
-        if read_record(run)["logged"] == digest(row, settings):
+    settings = with_wandbs_own(request["settings"], Path(request["root"]))
+    if settings["mode"] == "disabled":
+        return
+    logged = Counter[str]()
+    for upload in uploads_for(request, scratch):
+        if read_record(upload)["logged"] == fingerprint(upload, settings):
             continue
-        if (figures := entry["figures"]) is None:
-            figures = [png for png, used in drawn().items() if run.path in used]
-        own = {"group": settings["group"] or entry["group"], "dir": root}
         try:
-            log_under_usable_id(run, row, [Path(png) for png in figures], **settings | own)
+            log_under_usable_id(upload, settings)
         except wandb.Error as error:
             if settings["mode"] == "offline":
                 raise
             print(f"W&B cannot be reached ({first_line(error)}); going on offline.")
             settings["mode"] = "offline"
             wandb.teardown()
-            log_under_usable_id(run, row, [Path(png) for png in figures], **settings | own)
-        record = read_record(run) | {"logged": digest(row, settings)}
-        write_file(run.path / RECORD, json.dumps(record))
+            log_under_usable_id(upload, settings)
+        record = read_record(upload) | {"logged": fingerprint(upload, settings)}
+        write_file(upload.record, json.dumps(record))
         logged[settings["mode"]] += 1
     if logged["online"]:
         print(f"W&B: {logged['online']} runs logged to the project {settings['project']}.")
     if logged["offline"]:
-        print(f"W&B: {logged['offline']} runs logged offline, in {root / 'wandb'}.")
+        print(f"W&B: {logged['offline']} runs logged offline, in {settings['dir'] / 'wandb'}.")
 
 
 if __name__ == "__main__":

@@ -2,18 +2,26 @@
 
 import gzip
 import json
+import shutil
 import socket
 import struct
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 
 import pytest
-from commandline import read_jsonl, untimed
+from commandline import read_jsonl, untimed, write_jsonl
+from made_up_runs import write_run, write_table
 from servers import serving
 from wandb.proto.wandb_internal_pb2 import Record
 
 from dllm_bench.config.spec import WandbSettings
-from dllm_bench.report import tracking
+from dllm_bench.report import figures, tracking
+from dllm_bench.report.grid import read_grid
+from dllm_bench.report.summary import readable_runs
+from dllm_bench.report.wandb_uploads import run_uploads
+from dllm_bench.report.writing import write_report
 
+TINY_MASKED = Path(__file__).parents[2] / "dllm_bench/checkpoints/tiny_masked"
 BLOCK, HEADER = 32768, 7
 SWEEP = ["-m", "decoder=vanilla,fast_dllm", "task=sudoku", "trace_items=2"]
 
@@ -95,9 +103,6 @@ def test_the_named_metrics_come_back_and_a_resumed_run_keeps_its_id(bench):
         assert ours["logged"][name] == pytest.approx(row[name])
     assert ours["config"]["decoder"]["threshold"] == 0.9
     assert ours["run"].run_group == first["vanilla"]["run"].run_group != ""
-    table = json.loads((ours["files"] / ours["logged"]["samples.path"]).read_text())
-    texts = [each["text"] for each in read_jsonl(bench.folders[0] / "samples.jsonl")]
-    assert [line[table["columns"].index("text")] for line in table["data"]] == texts
     figure = ours["files"] / ours["logged"]["figures/sweep-accuracy_tpf.path"]
     assert figure.read_bytes().startswith(b"\x89PNG")
 
@@ -108,6 +113,109 @@ def test_the_named_metrics_come_back_and_a_resumed_run_keeps_its_id(bench):
     assert {(each["run"].run_id, each["run"].run_group) for each in later} == {
         (each["run"].run_id, each["run"].run_group) for each in first.values()
     }
+
+
+def uploaded(root):
+    """All that `wandb sync` would send."""
+    files = [
+        *root.glob("wandb/offline-run-*/*.wandb"),
+        *root.glob("wandb/offline-run-*/files/**/*"),
+    ]
+    return b"".join(file.read_bytes() for file in files if file.is_file())
+
+
+@pytest.fixture
+def private_run(bench, tmp_path):
+    """The overrides of a run whose every path and text holds `private`."""
+    folder = shutil.copytree(TINY_MASKED, tmp_path / "private-models/checkpoint")
+    data = write_jsonl(tmp_path / "private.jsonl", [{"prompt": "private 1+1", "answer": "2"}])
+    task = ("task=custom", f"task.data={data}", "task.prompt=private {{ prompt }}")
+    return *task, "task.suffix=private", f"model.source={folder}", "gen_length=8"
+
+
+def test_by_default_no_text_path_or_host_is_logged(bench, private_run, tmp_path):
+    bench.run(*private_run)
+    [run] = offline_runs(bench.root)
+    assert (run["logged"]["n"], run["run"].host) == (1, "")
+    assert run["config"]["model"]["source"].startswith("checkpoint #")
+    assert [
+        text for text in ("private", str(tmp_path)) if text.encode() in uploaded(bench.root)
+    ] == []
+    files = [file for file in run["files"].rglob("*") if file.is_file()]
+    assert {file.suffix for file in files} == {".png"}
+
+
+def test_a_figure_for_wandb_names_no_path_and_no_template(bench, private_run, monkeypatch):
+    for suffix in ("private", "private2"):
+        bench.run(*private_run, f"task.suffix={suffix}", "wandb.mode=disabled")
+    drawn = []
+    monkeypatch.setattr(figures, "write_figures", lambda results, *_: drawn.append(results) or [])
+    next(run_uploads(bench.root, dict.fromkeys(bench.folders, ""), bench.root)).figures()
+    assert len({row.cell.task for row in drawn[0].rows}) == 2
+    assert "private" not in str([(row.cell, row.facts) for row in drawn[0].rows])
+
+
+def test_prompts_and_answers_go_on_request_unless_they_may_not_be_published(bench):
+    bench.run("-m", "task=sudoku,countdown", "limit=1", "wandb.mode=disabled")
+    restricted, open_run = bench.folders
+    manifest = json.loads((restricted / "run.json").read_text())
+    manifest["names"]["task"] = "gpqa"
+    (restricted / "run.json").write_text(json.dumps(manifest))
+    runs = [tracking.Tracked(folder, "group") for folder in bench.folders]
+    tracking.track(bench.root, runs, WandbSettings(samples=True))
+    logged = {each["config"]["names"]["task"]: each for each in offline_runs(bench.root)}
+    assert "samples.path" not in logged["gpqa"]["logged"]
+    ours = logged["sudoku"]
+    table = json.loads((ours["files"] / ours["logged"]["samples.path"]).read_text())
+    texts = [each["text"] for each in read_jsonl(open_run / "samples.jsonl")]
+    assert [line[table["columns"].index("text")] for line in table["data"]] == texts
+
+
+@pytest.mark.parametrize(
+    ("file", "mode", "offline"),
+    [
+        ("wandb/settings", "offline", 1),
+        (".config/wandb/settings", "disabled", 0),
+        (None, "dryrun", 1),
+    ],
+)
+def test_wandbs_own_settings_are_obeyed(bench, monkeypatch, tmp_path, file, mode, offline):
+    """`wandb offline` and `wandb disabled` write such a file."""
+    write_table(bench.root, {("sudoku", "Ours"): {"right": [1]}})
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("WANDB_CONFIG_DIR", raising=False)
+    monkeypatch.setenv("WANDB_API_KEY", "a" * 40)
+    if file:
+        (tmp_path / file).parent.mkdir(parents=True)
+        (tmp_path / file).write_text(f"[default]\nmode = {mode}\n")
+    else:
+        monkeypatch.setenv("WANDB_MODE", mode)
+    accepted = []
+    with wandb_server({}, accepted) as url:
+        monkeypatch.setenv("WANDB_BASE_URL", url)
+        track_all_tables(bench.root)
+    assert (accepted, len(offline_runs(bench.root))) == ([], offline)
+
+
+def track_all_tables(root):
+    report = write_report(root, readable_runs(root)[0])
+    tracking.track_tables(root, report, list(report.results), WandbSettings())
+
+
+def test_a_cell_is_one_wandb_run_with_the_tables_label_and_values(bench):
+    """Both methods have one decoder, and take their accuracy and speed from different runs."""
+    methods = ("Native", "Native (256)")
+    runs = {("sudoku", method): {"right": [1, 0], "serving_passes": 5} for method in methods}
+    write_table(bench.root, runs, denoising_only=True)
+    write_run(bench.root / "runs/batched", "sudoku", [1, 0, 1, 1])
+    grid = read_grid(bench.root / "ours-table1.grid.json")
+    cells = [cell.model_copy(update={"accuracy_runs": ["runs/batched"]}) for cell in grid.cells]
+    grid.model_copy(update={"cells": cells}).save(bench.root)
+    track_all_tables(bench.root)
+    logged = offline_runs(bench.root)
+    names = sorted(each["run"].display_name for each in logged)
+    assert names == [f"M on sudoku: {method}" for method in methods]
+    assert {(each["logged"]["accuracy"], each["logged"]["tpf"]) for each in logged} == {(75, 2)}
 
 
 def test_a_deleted_run_gets_a_new_id_and_only_another_failure_goes_offline(
@@ -124,7 +232,7 @@ def test_a_deleted_run_gets_a_new_id_and_only_another_failure_goes_offline(
     monkeypatch.setenv("WANDB_INIT_TIMEOUT", "3")
     with wandb_server(refusals, accepted) as url, caplog.at_level("INFO", tracking.__name__):
         monkeypatch.setenv("WANDB_BASE_URL", url)
-        runs = [tracking.Tracked(folder, "group", []) for folder in bench.folders]
+        runs = [tracking.Tracked(folder, "group") for folder in bench.folders]
         tracking.track(bench.root, runs, WandbSettings())
     ids = [json.loads(file.read_text())["id"] for file in files]
     assert ids == [*dict.fromkeys(filter(None, accepted)), "other"]
