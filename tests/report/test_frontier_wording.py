@@ -18,7 +18,7 @@ def frontier_of_one_item(root):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"display": {"label": "Our own"}}))
     baseline = {"baseline": "vanilla", "baseline_runs": ["vanilla"]}
     panel = PanelLayout(model="M", task="sudoku", items=1, curves=curves, **baseline)
-    FrontierLayout(tolerance=1, panels=[panel]).save(root)
+    FrontierLayout(tolerance=1, panels=[panel]).save(root / "ours.frontier.json")
     [section], _ = write_frontiers(root)
     return section
 

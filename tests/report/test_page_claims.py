@@ -33,9 +33,10 @@ def test_twelve_claims_can_be_scanned_on_one_screen_of_any_width(bench, no_figur
         look = "badge => getComputedStyle(badge).backgroundColor"
         assert len({badge.evaluate(look) for badge in page.locator("td > .verdict").all()}) == 3
         for width in (1400, 800, 390):
-            page.set_viewport_size({"width": width, "height": 800})
+            page.set_viewport_size({"width": width, "height": 700})
             table = page.locator("#claims table").bounding_box()
-            assert table["y"] + table["height"] < 800
+            heading = page.locator("#claims h2").bounding_box()
+            assert table["y"] + table["height"] - heading["y"] < 700
             assert page.evaluate("document.documentElement.scrollWidth") == width
         claim = page.locator("#claims .claim").first
         claim.get_by_text("<b>Ours</b> is over").click()
