@@ -5,7 +5,7 @@ import re
 import warnings
 from importlib.util import find_spec
 
-from dllm_bench.graders.code_names import DEFINITIONS, FUNCTIONS, names
+from dllm_bench.graders.code_names import DEFINITIONS, FUNCTIONS, IMPORTS, assigned, closure, names
 
 RECORDER = "__assertions__"  # the program's name for the harness's `Assertions` object
 ASSERTING_CALL = re.compile(r"assert\w*|raises|warns")  # unittest's, NumPy's and pytest's
@@ -103,13 +103,51 @@ def instrumented(tests: list[str]) -> list[str]:
     return [*sources, f"{RECORDER}.run_tests({to_run!r}, globals())"]
 
 
-def check_tests(tests: list[str]) -> None:
-    """Raise ValueError if these tests cannot tell a right program from a wrong one."""
+def statements_of(tests: list[str]) -> list[ast.stmt]:
     try:
-        statements = [node for source in tests for node in ast.parse(source, "<tests>").body]
+        return [node for source in tests for node in ast.parse(source, "<tests>").body]
     except SyntaxError as error:
         text = (error.text or "").strip()
         raise ValueError(f"its tests are not valid Python ({error.msg}: {text!r:.60})") from None
+
+
+def names_set_by(tests: list[str]) -> set[str]:
+    """The tests' own functions and variables. Their classes and imports are the program's too."""
+    try:
+        statements = statements_of(tests)
+    except ValueError:
+        return set()  # the harness meets the same error, and fails the program
+    found: set[str] = set()
+    for statement in statements:
+        if not isinstance(statement, (ast.ClassDef, *IMPORTS)):
+            found |= assigned(statement)
+    return found
+
+
+def reached(statements: list[ast.stmt]) -> list[ast.stmt]:
+    """The statements that can run: all but the definitions that no running code names."""
+    helpers = [node for node in statements if isinstance(node, DEFINITIONS) and not is_test(node)]
+    running = [node for node in statements if node not in helpers]
+    links = [({helper.name}, names(helper, ast.Load)) for helper in helpers]
+    used = closure(names(ast.Module(running, []), ast.Load), links)
+    return running + [helper for helper in helpers if helper.name in used]
+
+
+def has_uncalled_check(tests: list[str]) -> bool:
+    """Whether the tests have HumanEval's form, which leaves `check(candidate)` to its caller."""
+    statements = statements_of(tests)
+    checks = [node for node in statements if isinstance(node, FUNCTIONS) and node.name == "check"]
+    return bool(checks) and checks[0] not in reached(statements)
+
+
+def calling_check(tests: list[str], entry_point: str) -> list[str]:
+    # The function is looked up first, because the tests may define the same name.
+    return [f"__candidate__ = {entry_point}", *tests, "check(__candidate__)"]
+
+
+def check_tests(tests: list[str]) -> None:
+    """Raise ValueError if these tests cannot tell a right program from a wrong one."""
+    statements = statements_of(tests)
     for statement in statements:
         if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Compare):
             raise ValueError(
@@ -120,13 +158,14 @@ def check_tests(tests: list[str]) -> None:
         raise ValueError("its tests use pytest, which is not installed")
     for test in filter(is_test, statements):
         check_arguments(test, used)
-    reached = [
-        node
-        for node in statements
-        if not isinstance(node, DEFINITIONS) or is_test(node) or node.name in used
-    ]
+    if has_uncalled_check(tests):
+        raise ValueError(
+            "nothing calls the `check` of its tests, so no assertion in it would run. Call it, or "
+            "name the function to pass to it in a column entry_point"
+        )
+    running = ast.walk(ast.Module(reached(statements), []))
     helpers = helper_names(tests)
-    if not any(is_assertion(node, helpers) for node in ast.walk(ast.Module(reached, []))):
+    if not any(is_assertion(node, helpers) for node in running):
         raise ValueError(
             "no assertion of its tests would run, so any program would pass. Write `assert` "
             "statements, `test_` functions or a unittest.TestCase, and call any other function "

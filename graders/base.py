@@ -13,6 +13,7 @@ class Verdict:
     extracted: str | None  # the answer found in the response; None if there was none
     scores: dict[str, float] = field(default_factory=dict)  # further columns of the summary
     detail: str = ""
+    expected: str | None = None  # the right answer, for a reader
 
 
 UNPARSED = Verdict(False, None)
@@ -32,7 +33,12 @@ class Grader(ABC):
             cls.name = cls.__name__
 
     @abstractmethod
-    def grade(self, row: Row, response: str) -> Verdict: ...
+    def grade(self, row: Row, response: str) -> Verdict:
+        """`response` has no thinking, and ends before the task's stop strings."""
+
+    def expected(self, row: Row) -> str | None:
+        """The right answer, which a report shows beside a wrong one."""
+        return None
 
     @property
     def concurrency(self) -> int:

@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterator
 
 from dllm_bench.graders.code_examples import without_examples
 from dllm_bench.graders.code_names import IMPORTS, assigned, defined, global_names, needed_names
-from dllm_bench.graders.markup import without_thinking
 
 LONGEST_RESPONSE = 100_000
 MAX_PIECES = 50
@@ -113,7 +112,7 @@ def extract_program(response: str, tested: Collection[str], signature: str = "")
     """`tested` holds the names that the tests use; the answer may continue `signature`."""
     if len(response) > LONGEST_RESPONSE:
         return None
-    parts = split_at_fences(re.sub(r"\r\n?", "\n", without_thinking(response)))[:MAX_PIECES]
+    parts = split_at_fences(re.sub(r"\r\n?", "\n", response))[:MAX_PIECES]
     found = [piece for part in parts for piece in pieces(part) if piece]
     # A piece that defines nothing is a usage example, unless it holds imports.
     last = max((at for at, piece in enumerate(found) if defined(piece)), default=-1)

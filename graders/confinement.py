@@ -161,9 +161,9 @@ def restrict_files(readable: list[str]) -> None:
     os.close(ruleset)
 
 
-def set_limit(limit: int, value: int) -> None:
+def set_limit(limit: int, value: int, grace: int = 0) -> None:
     with suppress(ValueError):  # a lower limit is in force already
-        resource.setrlimit(limit, (value, value))
+        resource.setrlimit(limit, (value, value + grace))
 
 
 def enter_landlock(readable: list[str]) -> None:
@@ -187,7 +187,8 @@ def confine(job: dict[str, Any]) -> None:
             forbid_processes()
         except OSError:
             set_limit(resource.RLIMIT_NPROC, 0)
-    set_limit(resource.RLIMIT_CPU, job["cpu_seconds"])
+    # The grace lets SIGXCPU end the program, so that a SIGKILL is known to come from elsewhere.
+    set_limit(resource.RLIMIT_CPU, job["cpu_seconds"], grace=1)
     set_limit(resource.RLIMIT_AS, job["memory_bytes"])
     set_limit(resource.RLIMIT_FSIZE, job["output_bytes"])
     set_limit(resource.RLIMIT_CORE, 0)

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from dllm_bench.graders.arithmetic import STATEMENT, Expression, evaluate, plain_arithmetic
 from dllm_bench.graders.base import UNPARSED, Grader, Row, Verdict
-from dllm_bench.graders.markup import marked_answer, without_thinking
+from dllm_bench.graders.markup import marked_answer
 
 TAIL = 5000  # characters of an answer that are read
 HAS_OPERATION = re.compile(r"[\d)] *[-+*/^]+[ (-]*\d")
@@ -63,12 +63,11 @@ def only_checks(later: list[str], solution: list[str], is_announced: bool) -> bo
 
 class CountdownGrader(Grader):
     name = "countdown"
-    version = 2
+    version = 3
 
     def grade(self, row: Row, response: str) -> Verdict:
-        text = without_thinking(response)
-        marked = marked_answer(text)
-        plain = plain_arithmetic((marked or text)[-TAIL:])
+        marked = marked_answer(response)
+        plain = plain_arithmetic((marked or response)[-TAIL:])
         steps = statements(plain)
         if not steps:
             return Verdict(False, marked[:200]) if marked else UNPARSED

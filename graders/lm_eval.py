@@ -9,7 +9,7 @@ import numpy as np
 
 from dllm_bench.errors import GradingError
 from dllm_bench.graders.base import Grader, Row, Verdict
-from dllm_bench.graders.text import ChoiceGrader
+from dllm_bench.graders.choice import ChoiceGrader
 
 NO_MATCH = "[invalid]"
 RIGHT_OR_WRONG = re.compile(r"acc|match|^em$")  # unlike F1 or ROUGE, which give no accuracy
@@ -41,7 +41,7 @@ def averaged_metrics(task: Any) -> list[str]:
 
 class LmEvalGrader(Grader):
     name = "lm_eval"
-    version = 2
+    version = 3
 
     def __init__(self, task_named: Callable[[str], Any], metric: str | None, filter: str | None):
         self._task_named, self._metric, self._filter = task_named, metric, filter
@@ -68,3 +68,9 @@ class LmEvalGrader(Grader):
             extracted=None if extracted in ("", NO_MATCH) else extracted,
             scores={",".join(key): 100 * value for key, value in values.items()},
         )
+
+    def expected(self, row: Row) -> str:
+        if "options" in row:
+            return ChoiceGrader().expected(row)
+        target = self._task_named(row["task"]).doc_to_target(row["doc"])
+        return " or ".join(map(str, target)) if isinstance(target, list) else str(target)

@@ -7,7 +7,7 @@ LONGEST_BOX = 2000
 BOXES_SEARCHED = 50
 
 THINKING_START = re.compile(r"<think(?:ing)?>|<\|channel>thought")
-THINKING_END = re.compile(r"</think(?:ing)?>|<channel\|>")
+THINKING_END = re.compile(r"(?:</think(?:ing)?>|<channel\|>)(?:\s*\n| (?! ))?")
 BOX_START = re.compile(r"(?:\\?boxed|\\fbox)\s{0,3}\{|\\boxed +(?=[^\s{])")
 # LLaDA sometimes writes `>` for the closing brace. Before an operand it is an inequality.
 OPEN_BOX_END = re.compile(r"\n|(?<=[^\\])\$|\\[)\]]|(?<=>)(?! ?(?:[-\d(=$]|\\[a-z]|[a-zA-Z]\b))")
@@ -22,9 +22,16 @@ class Box(NamedTuple):
     stop: int
 
 
+def outside_thinking(response: str) -> list[str]:
+    """The passages before, between and after the thinking, which a chat template may open."""
+    *closed, last = THINKING_END.split(response)
+    parts = [*filter(THINKING_START.search, closed), last]
+    return [THINKING_START.split(part, maxsplit=1)[0] for part in parts]
+
+
 def without_thinking(response: str) -> str:
     """Return the text after the thinking. Thinking that never ends leaves no answer."""
-    return THINKING_START.split(THINKING_END.split(response)[-1], maxsplit=1)[0]
+    return outside_thinking(response)[-1]
 
 
 def is_placeholder(text: str) -> bool:

@@ -8,6 +8,7 @@ from dllm_bench.graders.maths_extraction import extract_answer
 from dllm_bench.graders.symbolic import SYMBOLIC
 
 # lm-eval 0.4.13's filters for gsm8k and minerva_math.
+GSM8K_STOP = "Question:"
 GSM8K_STRICT = re.compile(r"#### (-?[0-9.,]+)")
 GSM8K_FLEXIBLE = re.compile(r"-?[$0-9.,]{2,}|-?[0-9]+")
 MINERVA_ENDING = re.compile(r"Final Answer: The final answer is(.{1,500}?). I hope it is correct.")
@@ -15,7 +16,7 @@ MINERVA_ENDING = re.compile(r"Final Answer: The final answer is(.{1,500}?). I ho
 
 class MathsGrader(Grader):
     name = "maths"
-    version = 2
+    version = 3
 
     def grade(self, row: Row, response: str) -> Verdict:
         gold = self.gold(row)
@@ -28,6 +29,9 @@ class MathsGrader(Grader):
 
     def gold(self, row: Row) -> str:
         return str(row["answer"]).rpartition("####")[2].strip()
+
+    def expected(self, row: Row) -> str:
+        return self.gold(row)
 
     def reference_scores(self, gold: str, response: str) -> dict[str, float]:
         return {}
@@ -43,9 +47,10 @@ class Gsm8kGrader(MathsGrader):
             )
             return percent(bool(found) and ours == theirs)
 
+        text = response.partition(GSM8K_STOP)[0]
         return {
-            "lm_eval_strict": matches(GSM8K_STRICT.findall(response)[:1]),
-            "lm_eval_flexible": matches(GSM8K_FLEXIBLE.findall(response)[-1:]),
+            "lm_eval_strict": matches(GSM8K_STRICT.findall(text)[:1]),
+            "lm_eval_flexible": matches(GSM8K_FLEXIBLE.findall(text)[-1:]),
         }
 
 

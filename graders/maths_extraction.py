@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 from string import digits
 
-from dllm_bench.graders.markup import answer_tag, boxes, is_placeholder, without_thinking
+from dllm_bench.graders.markup import answer_tag, boxes, is_placeholder
 from dllm_bench.graders.maths_formulas import (
     FREE_NUMBER,
     HAS_VALUE,
@@ -42,6 +42,8 @@ VALUE_FIRST = re.compile(
 )
 SENTENCE_END = re.compile(r"(?<=[^\\\s])[.!?](?:\s|$)|\n")
 BOLD = re.compile(r"\*\*([^*\n]*\d[^*\n]*)\*\*(?!:)")
+# Markdown's other emphasis. After a letter or a bracket, an underscore starts a subscript.
+UNDERSCORED = re.compile(r"(?<![\w\\})\]])(__?)(?=[^\s_{])([^_\n]{1,200})(?<=\S)\1(?![\w{])")
 PROSE_WORD = re.compile(r"(?<![\\\w{])(?!sqrt|and\b|cos|sin|tan|log)[a-zA-Z]{3,}\b")
 SPACING = re.compile(r"\\(?:q?quad|text[a-z]*|mbox|mathrm|[,;:! ()\[\]\\])|[\s${}~*&]")
 LIST_GAP = re.compile(
@@ -197,12 +199,17 @@ def unmarked_answer(text: str, numeric: bool) -> str | None:
     return concluding_answer(text, numeric)
 
 
+def as_asterisks(emphasis: re.Match[str]) -> str:
+    """Bold text stays bold, which marks an answer. Italics become plain."""
+    return f"**{emphasis[2]}**" if emphasis[1] == "__" else emphasis[2]
+
+
 def extract_answer(response: str, numeric: bool) -> str | None:
     """A box, else `#### N`, else an answer tag or key, else "the answer is", else the last value.
 
     With `numeric`, the problem's answer is a plain number, and prose is searched for one.
     """
-    text = without_thinking(response)
+    text = UNDERSCORED.sub(as_asterisks, response)
     marker = next(iter(markers(text)), None)
     if marker and re.search(r"\d", text[: marker.start()]):
         text = text[: marker.end()]  # a base model goes on to invent another problem

@@ -53,6 +53,10 @@ GROUPED_NUMBER = re.compile(
     # In a tuple or a set the comma separates members; in a command's braces it does not.
     r"(?<![\d,.(\[])(?<!\\\{)(?<!^\{)[1-9]\d{0,2}(?:,\d{3})+(?![\d,)\]])|^\d{1,3}(?: \d{3})+$"
 )
+# Brackets beside an operator hold one number, and no pair.
+OPERATOR = r"(?:/|\\cdot|\\times|\\div)"
+IN_BRACKETS = r"\([1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?\)"
+GROUPED_OPERAND = re.compile(rf"{OPERATOR} *{IN_BRACKETS}|{IN_BRACKETS} *{OPERATOR}")
 CONJUNCTION = re.compile(r",? ?(?:\\text\{ ?(?:or|and) ?\}|\b(?:or|and)\b) ?")
 SHORT_UNITS = "[kcm]m|[km]g|m[lL]|ft|in|mph|lbs?|oz|min|hrs?|sec|am|pm|st|nd|rd|th"
 EXPONENT = r"(?: ?\^\{?[23]\}?)?"
@@ -62,7 +66,8 @@ WORD_UNIT = re.compile(
     rf"{SHORT_UNITS}|[a-z]{{4,}}|/[a-z]{{2,}}))(?:[ /][A-Za-z][A-Za-z.'-]*)*{EXPONENT}$"
 )
 NOT_UNITS = re.compile(
-    r"\b(?:squared|cubed|factorial|halves|thirds?|fourths?|fifths?|tenths?|hundred|dozen|pi)\b"
+    r"\b(?:factorial|halves|thirds?|fourths?|fifths?|tenths?|hundred|dozen|pi)\b"
+    r"|^(?:\W|\\text|all\b)*(?:squared|cubed)\b"  # after a unit, they belong to the unit
 )
 COUNTS = {"a": 1, "one": 1, "two": 2, "three": 3}
 PARTS = {"half": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "tenth": 10}
@@ -102,6 +107,7 @@ def undecorated(text: str) -> str:
         text = text.replace(symbol, spelling)
     for pattern, replacement in DECORATION:
         text = re.sub(pattern, replacement, text)
+    text = GROUPED_OPERAND.sub(lambda operand: operand[0].replace(",", ""), text)
     return GROUPED_NUMBER.sub(lambda number: re.sub("[, ]", "", number[0]), text)
 
 

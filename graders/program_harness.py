@@ -71,6 +71,16 @@ def run_test_class(tests: Any) -> None:
             run_test(getattr(instance, name))
 
 
+def execute_tests(job: dict[str, Any], program: dict[str, Any]) -> None:
+    # Where both use a name, such as `check`, the tests must not replace the program's own.
+    namespace = program if program.keys().isdisjoint(job["test_names"]) else dict(program)
+    assertions = namespace[job["recorder"]] = Assertions()
+    for source in job["tests"]:
+        exec(compile(source, "<tests>", "exec"), namespace)
+        program.update(namespace | program)  # the program may use what the tests set up
+    assertions.conclude()
+
+
 def main() -> None:
     job = json.load(sys.stdin)
     report, write, leave = os.dup(1), os.write, os._exit
@@ -87,10 +97,7 @@ def main() -> None:
         for source in job["sources"]:
             exec(compile(source, "<program>", "exec"), module.__dict__)
         if job["tests"]:
-            assertions = module.__dict__[job["recorder"]] = Assertions()
-            for source in job["tests"]:
-                exec(compile(source, "<tests>", "exec"), module.__dict__)
-            assertions.conclude()
+            execute_tests(job, module.__dict__)
         outcome = job["secret"]
     except BaseException as error:
         outcome = f"{type(error).__name__}: {error}"[:200]

@@ -16,13 +16,17 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO
 
 from dllm_bench.errors import GradingError
-from dllm_bench.graders.assertions import RECORDER, instrumented
+from dllm_bench.graders.assertions import RECORDER, instrumented, names_set_by
 from dllm_bench.graders.sandbox_view import FOLDER_BYTES, bubblewrap, environment, readable_paths
+from dllm_bench.graders.sleep_clock import SleepClock
 
 HARNESS = Path(__file__).with_name("program_harness.py")
 CONFINEMENT = Path(__file__).with_name("confinement.py")
 OUTPUT_BYTES, BLOCK_BYTES, MAX_FOLDER_DEPTH = 1 << 20, 4096, 100
-WALL_FACTOR = 2  # a busy machine must not fail a program; a sleeping one still ends
+# As multiples of the CPU time. A program that sleeps too long fails. One that the wall clock stops
+# was kept waiting by the machine, which is an error and no verdict.
+SLEEP_FACTOR, WALL_FACTOR = 2, 100
+TIME_LIMIT, DISK_LIMIT, KILLED = "time limit", "disk limit", "killed by a signal"
 START_SECONDS, WATCH_SECONDS = 10, 0.05
 CONTAINER_MARKERS = (Path("/.dockerenv"), Path("/run/.containerenv"))
 USER_NAMESPACE_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -104,8 +108,8 @@ class Sandbox:
         """
         self.check()
         fault = self.run_under(sandbox_name(), sources, tests)
-        # Slurm sends SIGTERM to every process of a job, which says nothing about the program.
-        if fault in (describe_exit(-signal.SIGTERM), describe_exit(128 + signal.SIGTERM)):
+        # Slurm signals every process of a job, and a machine that is short of memory kills one.
+        if fault == KILLED:
             fault = self.run_under(sandbox_name(), sources, tests)
         return fault
 
@@ -116,35 +120,46 @@ class Sandbox:
         job = {
             "sources": sources,
             "tests": [] if tests is None else instrumented(tests),
+            "test_names": sorted(names_set_by(tests or [])),
             "recorder": RECORDER,
             "secret": secret,
             "confinement": CONFINEMENT.read_text(),
             "sandbox": backend,
             "readable": readable_paths(),
             "cpu_seconds": self.cpu_seconds,
-            "wall_seconds": WALL_FACTOR * self.cpu_seconds,
+            "wall_seconds": WALL_FACTOR * self.cpu_seconds + START_SECONDS,
             "memory_bytes": self.memory_mb << 20,
             "output_bytes": OUTPUT_BYTES,
         }
         with TemporaryFile() as request, TemporaryFile() as report, TemporaryFile() as output:
             request.write(json.dumps(job).encode())
             request.seek(0)
-            status = self._execute(backend, request, report, output)
+            deadline = time.monotonic() + WALL_FACTOR * self.cpu_seconds
+            status, limit = self._execute(backend, request, report, output, deadline)
             started, _, outcome = os.pread(report.fileno(), 1000, 0).partition(b"\n")
-            if status is None:
-                return "disk limit"
+            if limit == DISK_LIMIT:
+                return limit
+            if not outcome and time.monotonic() >= deadline:
+                raise GradingError(
+                    "The machine was too busy to give a program its CPU time. The same command, "
+                    "or `dllm-bench regrade`, tries it again."
+                )
             if started != b"started":
                 cause = os.pread(output.fileno(), 300, 0).decode(errors="replace").strip()
                 raise GradingError(f"The sandbox did not start: {cause or f'status {status}'}")
         if outcome == secret.encode():
             return None
-        return outcome.decode(errors="replace") or describe_exit(status)
+        return outcome.decode(errors="replace") or limit or describe_exit(status)
 
     def _execute(
-        self, backend: str | None, request: IO[bytes], report: IO[bytes], output: IO[bytes]
-    ) -> int | None:
-        """Returns the exit status, or None if the program filled its folder."""
-        deadline = time.monotonic() + WALL_FACTOR * self.cpu_seconds + START_SECONDS
+        self,
+        backend: str | None,
+        request: IO[bytes],
+        report: IO[bytes],
+        output: IO[bytes],
+        deadline: float,
+    ) -> tuple[int, str | None]:
+        """Returns the exit status, and the limit for which the program was stopped, if any."""
         with TemporaryDirectory(prefix="dllm-bench-", ignore_cleanup_errors=True) as folder:
             command = bubblewrap(folder) if backend == "bubblewrap" else []
             command += [sys.executable, "-s", "-B", "-c", HARNESS.read_text()]
@@ -158,19 +173,27 @@ class Sandbox:
                 start_new_session=True,
             )
             try:
-                # Only bubblewrap can mount a folder of limited size, so the folder is watched.
-                is_full = False
-                while process.returncode is None and not is_full and time.monotonic() < deadline:
-                    with suppress(subprocess.TimeoutExpired):
-                        process.wait(WATCH_SECONDS)
-                    is_full = exceeds_disk_limit(folder)
+                limit = self._watch(process, folder, deadline)
             finally:
                 if process.poll() is None:
                     os.killpg(process.pid, signal.SIGKILL)
                     process.wait()
-            if is_full:  # Python's own clean-up fails on a very deep tree
+            if limit == DISK_LIMIT:  # Python's own clean-up fails on a very deep tree
                 subprocess.run(["rm", "-rf", folder], capture_output=True)
-            return None if is_full else process.returncode
+            return process.returncode, limit
+
+    def _watch(self, process: subprocess.Popen[bytes], folder: str, deadline: float) -> str | None:
+        """Waits for the program's end or the deadline. Returns a limit that it has passed."""
+        sleep = SleepClock(process.pid)
+        while process.returncode is None and time.monotonic() < deadline:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(WATCH_SECONDS)
+            # Only bubblewrap can mount a folder of limited size.
+            if exceeds_disk_limit(folder):
+                return DISK_LIMIT
+            if process.returncode is None and sleep.seconds() >= SLEEP_FACTOR * self.cpu_seconds:
+                return TIME_LIMIT
+        return None
 
 
 def exceeds_disk_limit(folder: str) -> bool:
@@ -195,6 +218,8 @@ def describe_exit(status: int) -> str:
     killed_by = -status if status < 0 else status - 128  # bubblewrap adds 128
     if killed_by == signal.SIGXFSZ:
         return "output limit"
-    if killed_by in (signal.SIGKILL, signal.SIGXCPU, signal.SIGALRM):
-        return "time limit"
+    if killed_by in (signal.SIGXCPU, signal.SIGALRM):
+        return TIME_LIMIT
+    if killed_by in (signal.SIGKILL, signal.SIGTERM):
+        return KILLED
     return f"exited with status {status} before the tests ended"

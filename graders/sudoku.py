@@ -3,7 +3,7 @@
 import re
 
 from dllm_bench.graders.base import Grader, Row, Verdict
-from dllm_bench.graders.markup import marked_answer, without_thinking
+from dllm_bench.graders.markup import marked_answer
 
 UNITS = (
     [range(start, start + 4) for start in (0, 4, 8, 12)],
@@ -49,8 +49,7 @@ def candidate_grids(text: str) -> list[str]:
     return [digits for digits in found if len(digits) >= SHORTEST_ATTEMPT]
 
 
-def extract_grid(response: str) -> str | None:
-    text = without_thinking(response)
+def extract_grid(text: str) -> str | None:
     marked = marked_answer(text) or ""
     found = candidate_grids(marked if re.search(r"\d\D*\d\D*\d", marked[:2000]) else text)
     # A grid with blanks is a puzzle: this one repeated, or the next that a base model makes up.
@@ -60,7 +59,7 @@ def extract_grid(response: str) -> str | None:
 
 class SudokuGrader(Grader):
     name = "sudoku"
-    version = 2
+    version = 3
 
     def grade(self, row: Row, response: str) -> Verdict:
         puzzle = row["puzzle"]
@@ -73,3 +72,6 @@ class SudokuGrader(Grader):
             matched = sum((grid or "")[at : at + 1] == row["solution"][at] for at in blanks)
             scores["cell_accuracy"] = 100 * matched / len(blanks)
         return Verdict(correct, grid, scores)
+
+    def expected(self, row: Row) -> str | None:
+        return row.get("solution")

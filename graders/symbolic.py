@@ -12,6 +12,9 @@ from pathlib import Path
 from dllm_bench.errors import GradingError
 
 CPU_SECONDS = 3.0
+# Slurm signals every process of a job, and a machine that is short of memory kills one. Neither
+# says anything about the answer.
+KILLED = (-signal.SIGTERM, -signal.SIGKILL)
 
 
 class Symbolic:
@@ -28,9 +31,10 @@ class Symbolic:
         request = json.dumps([CPU_SECONDS, gold, answer, whole_response])
         with self._lock:
             reply, status = self._ask(request)
-            # Slurm sends SIGTERM to every process of a job, which says nothing about the answer.
-            if status == -signal.SIGTERM:
-                reply, _ = self._ask(request)
+            if status in KILLED:
+                reply, status = self._ask(request)
+            if status in KILLED:
+                raise GradingError("math-verify's process was killed twice. Is memory short?")
             return reply.strip() == "true"
 
     def _ask(self, request: str) -> tuple[str, int | None]:
@@ -42,6 +46,8 @@ class Symbolic:
         try:
             print(request, file=worker.stdin, flush=True)
             reply = worker.stdout.readline()
+            if not reply:
+                worker.wait()  # for its own status, before `_stop` kills it
         finally:
             if not reply:  # also on an interrupt: a late reply must not answer the next request
                 self._stop()

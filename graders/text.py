@@ -1,21 +1,36 @@
-"""Graders for short answers: the whole text, a phrase in it, or an option's letter."""
+"""Graders for short answers: the whole text, or a phrase in it."""
 
 import re
 import unicodedata
 
 from dllm_bench.graders.base import UNPARSED, Grader, Row, Verdict
-from dllm_bench.graders.markup import marked_answer, without_thinking
+from dllm_bench.graders.markup import answer_tag, marked_answer
 
-TAIL = 4000
-LETTER = r"[\s*($]*+(?:\\text(?:bf)?\{\(?)?([A-Z])(?![\w'’])"
-# "A" and "I" are words too: before a lower-case word they name no option.
-NOT_A_WORD = r"(?<![AI])|(?! (?!is\b|because\b|since\b|as\b)[a-z])"
-STATED_LETTER = re.compile(
-    rf"(?i:answer|(?:correct|best|right) (?:option|choice))\**(?i: is| would be)?:?"
-    rf"(?i:\s+(?:option|choice))?{LETTER}(?:{NOT_A_WORD})"
+MAX_LAYERS = 8
+QUOTES = ("“”", "‘’", "„“", "«»", "「」", "『』")
+WRAPPINGS = [
+    re.compile(pattern, re.DOTALL)
+    for pattern in (
+        r"(?P<inside>.+)[.。]",
+        r"""(\*\*|__|```|\$\$|[*_`$"'])(?P<inside>.+)\1""",
+        r"\\[(\[](?P<inside>.+)\\[)\]]",
+        *(f"{opening}(?P<inside>.+){closing}" for opening, closing in QUOTES),
+    )
+]
+FONT = re.compile(r"\\(?:text[a-z]*|math[a-z]+|mbox|boldsymbol|underline)\s*\{([^{}]*)\}")
+ESCAPED_CHARACTER = re.compile(r"\\([ %$&#_])")
+
+# Scripts that put no space around a word. Korean joins its particles to the word.
+UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+INDIAN_LETTER = "[\u0900-\u0963\u0970-\u0dff]"  # `\w` lacks the vowel signs
+LETTER = rf"(?:[^\W_{UNSPACED}]|{INDIAN_LETTER})"
+CHINESE_NUMERAL = "[〇零一二三四五六七八九十百千万亿]"
+# A whole number with its sign, a whole word, or any other character.
+TOKEN = re.compile(
+    rf"(?:(?<!{LETTER})(?<!\))-[$€£]?)?(?:(?<![\w.])\.)?\d+(?:[.,:/^⁄]\d+)*{LETTER}*[万亿]*"
+    rf"|\\[dt]?frac\{{\d+\}}\{{\d+\}}|{CHINESE_NUMERAL}+|{LETTER}+(?:_{LETTER}+)*|\S"
 )
-LEADING_LETTER = re.compile(rf"(?i:option )?{LETTER}(?=[.):*}}]| *$| *\n| - | is correct)")
-SECOND_LETTER = re.compile(r"[)*]*(?:,|/| or| and) ?[(*]*[A-Z]\b(?! [a-z])")
+RESPELLINGS = {"−": "-", "{,}": ",", "，": ", ", "：": ": "}
 
 
 def canonical(text: str) -> str:
@@ -24,51 +39,58 @@ def canonical(text: str) -> str:
     return " ".join(words).strip("\"'`* ").removesuffix(".")
 
 
-class ExactGrader(Grader):
+def without_outer_layer(text: str) -> str:
+    for wrapping in WRAPPINGS:
+        found = wrapping.fullmatch(text)
+        if found:
+            return found["inside"].strip()
+    return ESCAPED_CHARACTER.sub(r"\1", FONT.sub(r"\1", text))
+
+
+def layers(text: str) -> list[str]:
+    """The text as it is, and then after each full stop, quote, emphasis or font is taken off."""
+    found = [text.strip()]
+    for _ in range(MAX_LAYERS):
+        found.append(without_outer_layer(found[-1]))
+    return [canonical(layer) for layer in found]
+
+
+class AnswerGrader(Grader):
+    """Compares a response with the row's `answer`."""
+
+    def expected(self, row: Row) -> str:
+        return str(row["answer"])
+
+
+class ExactGrader(AnswerGrader):
     name = "exact"
-    version = 2
+    version = 3
 
     def grade(self, row: Row, response: str) -> Verdict:
-        text = without_thinking(response)
-        if not (answer := canonical(marked_answer(text) or text)):
+        given = layers(marked_answer(response) or response)
+        if not given[0]:
             return UNPARSED
-        return Verdict(answer == canonical(row["answer"]), answer[:200])
+        # The underscores of a right answer such as `__init__` are no emphasis.
+        gold = row["answer"]
+        spellings = [canonical(gold)] if "_" in gold else layers(gold)
+        is_right = any(spelling in given for spelling in spellings)
+        return Verdict(is_right, given[-1][:200])
 
 
-class ContainsGrader(Grader):
+def tokens(text: str) -> str:
+    """The text's words and numbers, each between two spaces. 5.0 is written as 5."""
+    for spelling, plain in RESPELLINGS.items():
+        text = text.replace(spelling, plain)
+    found = TOKEN.findall(canonical(text))
+    return " {} ".format(" ".join(re.sub(r"(?<=\d)\.00?$", "", token) for token in found))
+
+
+class ContainsGrader(AnswerGrader):
     name = "contains"
-
-    def grade(self, row: Row, response: str) -> Verdict:
-        if not (text := canonical(without_thinking(response))):
-            return UNPARSED
-        phrase = re.escape(canonical(row["answer"]))
-        return Verdict(re.search(rf"(?<!\w){phrase}(?!\w)", text) is not None, text[:200])
-
-
-def chosen_letter(response: str, options: dict[str, str]) -> str | None:
-    text = without_thinking(response).strip()
-    text = marked_answer(text) or text
-    stated = list(STATED_LETTER.finditer(text[-TAIL:]))
-    found = stated[-1] if stated else LEADING_LETTER.match(text)
-    if found:
-        return None if SECOND_LETTER.match(found.string, found.end()) else found[1]
-    if re.fullmatch(r"\(?[a-z][.)]?", text):
-        return text.strip("().").upper()
-    if len(bracketed := set(re.findall(r"\(([A-Z])\)|\*\*([A-Z])[.)*]", text[-TAIL:]))) == 1:
-        return "".join(bracketed.pop())
-    quoted = [letter for letter, option in options.items() if canonical(option) == canonical(text)]
-    return quoted[0] if len(quoted) == 1 else None
-
-
-class ChoiceGrader(Grader):
-    """The row's `answer` holds the right letters, and `options` may give each letter's text."""
-
-    name = "choice"
     version = 2
 
     def grade(self, row: Row, response: str) -> Verdict:
-        options = row.get("options") or {}
-        letter = chosen_letter(response, options)
-        if letter is None or (options and letter not in options):
+        text = answer_tag(response) or response
+        if not canonical(text):
             return UNPARSED
-        return Verdict(letter in row["answer"], letter)
+        return Verdict(tokens(row["answer"]) in tokens(text), canonical(text)[:200])

@@ -11,7 +11,8 @@ from pydantic import Field
 
 from dllm_bench.errors import ConfigError
 from dllm_bench.graders.base import Grader, Row, Verdict
-from dllm_bench.graders.own import checked_verdict, own_grader
+from dllm_bench.graders.own import own_grader, run_grader
+from dllm_bench.graders.stops import GRADED_TEXT_VERSION, graded_text
 from dllm_bench.options import Options
 
 MAX_SHOTS = 1000
@@ -50,6 +51,7 @@ class Task(Options):
     grading_options: ClassVar[frozenset[str]] = frozenset({"stop", "grader"})
     # These only say where the data is and how to read it; a run is identified by the data itself.
     location_options: ClassVar[frozenset[str]] = frozenset({"data", "hub", "revision", "encoding"})
+    has_numeric_answers: ClassVar[bool] = False  # then words alone are no answer yet
 
     version: int = 1
     stop: list[str] = Field(default_factory=list)  # a response is graded up to the first of these
@@ -78,12 +80,8 @@ class Task(Options):
 
     def grade(self, row: Row, response: str) -> Verdict:
         """The verdict on one response. No data set is loaded."""
-        for stop in filter(None, self.stop):
-            # A stop string at the very start is ignored, or the answer would be empty.
-            start = len(response) - len(response.lstrip()) + 1
-            if (at := response.find(stop, start)) >= 0:
-                response = response[:at]
-        return checked_verdict(self.chosen_grader().grade(self.normalise(row), response))
+        text = graded_text(response, self.stop, self.has_numeric_answers)
+        return run_grader(self.chosen_grader(), self.normalise(row), text)
 
     def prompt_settings(self) -> dict[str, Any]:
         """The options that can change which prompts the model sees."""
@@ -95,6 +93,9 @@ class Task(Options):
         settings = self.model_dump(mode="json", include=set(self.grading_options))
         if settings.get("grader") is None:
             settings.pop("grader", None)  # so that verdicts from before this option still hold
+        # The versions of our graders cover what they are shown. A user's version cannot.
+        if self.has_own_grader or not type(self).__module__.startswith("dllm_bench."):
+            settings["graded_text"] = GRADED_TEXT_VERSION
         if judge := settings.get("judge"):  # who judges matters; retries and time-outs do not
             settings["judge"] = [judge["base_url"], judge["model"]]
         return settings

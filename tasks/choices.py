@@ -7,11 +7,11 @@ from typing import Any, Literal, get_args
 
 from dllm_bench.graders.base import Row
 from dllm_bench.graders.text import canonical
-from dllm_bench.tasks.lettering import ANSWER_CUE
 from dllm_bench.tasks.values import by_column_name, is_blank, parsed, text_of
 
 AnswerFormat = Literal["letter", "text", "index_from_0", "index_from_1"]
 ANSWER_FORMATS: tuple[AnswerFormat, ...] = get_args(AnswerFormat)
+ANSWER_CUE = re.compile(r"\s*\n(?:Answer|A):\s*$")
 LIST_COLUMN = re.compile(
     r"(?:answer_?|mc_|multiple_)?(?:choices|options)(?:_list)?|endings|alternatives|candidates"
     r"|(?:possible_)?answers"
@@ -91,6 +91,15 @@ def option_columns(row: Row) -> dict[str, str]:
     return {}
 
 
+def without_letters(texts: list[str]) -> list[str]:
+    """Takes `A.`, `B.` and so on off the options, if each begins with its own letter."""
+    bare = [
+        re.fullmatch(rf"(?is)\s*\(?{letter} ?[.):]\s*(.+)", text)
+        for letter, text in zip(ascii_uppercase, texts, strict=False)
+    ]
+    return [match[1] for match in bare if match] if all(bare) else texts
+
+
 def read_choices(row: Row) -> Choices | None:
     """None if the row has no options; ValueError if they are unusable."""
     lists = [name for name in row if LIST_COLUMN.fullmatch(name) and not is_blank(row[name])]
@@ -114,12 +123,7 @@ def read_choices(row: Row) -> Choices | None:
         raise ValueError(f"it needs 2 to 26 options, and has {len(texts)}")
     if "" in texts:
         raise ValueError(f"its option {ascii_uppercase[texts.index('')]} is empty")
-    bare = [
-        re.fullmatch(rf"(?is)\(?{letter} ?[.):]\s*(.+)", text)
-        for letter, text in zip(ascii_uppercase, texts, strict=False)
-    ]
-    if all(bare):
-        texts = [match[1] for match in bare if match]
+    texts = without_letters(texts)
     return Choices(texts, labels[: len(texts)], frozenset([*columns.values(), *lists]))
 
 
@@ -169,20 +173,27 @@ def right_letter(answer: str, choices: Choices, formats: list[AnswerFormat]) -> 
     return next(iter(readings.values()))
 
 
+def labels_option(text: str, label: str, option: str) -> bool:
+    """Whether the option follows the pattern `label` in a text that is already canonical."""
+    pattern = rf"(?<!\w){label}[^\w]{{1,6}}{re.escape(canonical(option))}(?!\w)"
+    return re.search(pattern, text) is not None
+
+
+def has_letters(prompt: str) -> bool:
+    """Whether a prompt has the labels A and B, whatever follows them."""
+    labels = (rf"(?im)(?<![a-z0-9]){letter}[.):\]、．：）]|^\W*{letter}\s" for letter in "ab")
+    return all(re.search(label, prompt) for label in labels)
+
+
 def shows_options(question: str, choices: Choices) -> bool:
     """Whether the question already lists these options. Raises if their order differs."""
     if [text.strip("().") for text in choices.texts] == list(choices.by_letter):
         return True
     text = canonical(question)
-
-    def has(label: str, option: str) -> bool:
-        pattern = rf"(?<!\w){label}[^\w]{{1,6}}{re.escape(canonical(option))}(?!\w)"
-        return re.search(pattern, text) is not None
-
-    if all(has(letter.lower(), option) for letter, option in choices.by_letter.items()):
+    if all(labels_option(text, key.lower(), option) for key, option in choices.by_letter.items()):
         return True
     any_label = f"[a-{ascii_uppercase[len(choices.texts) - 1].lower()}](?=[.):])"
-    if all(has(any_label, option) for option in choices.texts):
+    if all(labels_option(text, any_label, option) for option in choices.texts):
         raise ValueError("its question letters the options in another order than its columns do")
     return False
 

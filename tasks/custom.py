@@ -3,23 +3,27 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 from pydantic import field_validator
 
-from dllm_bench.errors import ConfigError, DataError
+from dllm_bench.errors import ConfigError
 from dllm_bench.graders.base import Grader, Row, Verdict
+from dllm_bench.graders.choice import ChoiceGrader
 from dllm_bench.graders.code import MbppGrader
 from dllm_bench.graders.judge_settings import JudgeSettings
 from dllm_bench.graders.maths import MathsGrader
 from dllm_bench.graders.story import StoryGrader
-from dllm_bench.graders.text import ChoiceGrader, ContainsGrader, ExactGrader
+from dllm_bench.graders.text import ContainsGrader, ExactGrader
+from dllm_bench.tasks.aliases import ListAnswers, aliases, answer_text
 from dllm_bench.tasks.base import template_variables
-from dllm_bench.tasks.chats import CHAT_NAMES, Chat, read_chat
+from dllm_bench.tasks.chats import CHAT_NAMES, read_chat
 from dllm_bench.tasks.choices import (
     LETTER,
     AnswerFormat,
     Choices,
+    has_letters,
     likeliest_formats,
     read_choices,
     right_letter,
@@ -27,41 +31,31 @@ from dllm_bench.tasks.choices import (
     usable_choices,
     with_options,
 )
-from dllm_bench.tasks.code import SandboxedTask, check_mbpp_tests, mbpp_row
-from dllm_bench.tasks.damage import check_escapes, check_maths_answer
+from dllm_bench.tasks.code import CODE_COLUMNS, SandboxedTask, check_mbpp_tests, custom_code_row
+from dllm_bench.tasks.custom_columns import (
+    ANSWER_NAMES,
+    PROMPT_NAMES,
+    RARER_ANSWER_NAMES,
+    chats_in,
+    choose_answer_column,
+    choose_prompt_column,
+    template_advice,
+    template_columns,
+)
+from dllm_bench.tasks.damage import check_escapes, check_maths_answer, check_text_answer
 from dllm_bench.tasks.files import Columns, Record, errors_at
 from dllm_bench.tasks.maths_answers import check_not_text, check_value
 from dllm_bench.tasks.values import by_column_name, column_name, is_blank, text_of
 
 logger = logging.getLogger(__name__)
 GRADERS = ("maths", "exact", "contains", "choice", "code", "story")
-PROMPT_NAMES = ("prompt", "question", "problem", "instruction", "input", "text")
-ANSWER_NAMES = ("answer", "test_list", "tests", "target", "output", "label", "gold")
-# These count only in a file that has none of the names above.
-RARER_ANSWER_NAMES = ("answerkey", "answer_key", "correct_answer", "ideal")
 SPREADSHEET_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|#+)")
+NO_OPTIONS = (
+    "no options were found in the question or beside it, so the model could only guess a letter. "
+    "Put them in the columns A, B, C and so on, or in a list named choices, or show them with "
+    "task.prompt=. If the prompt does say what the letters mean, pass task.allow_no_options=true"
+)
 UNGRADED = Verdict(None, "", detail="the item has no answer")
-
-
-def choose_column(records: list[Record], names: tuple[str, ...], option: str) -> str | None:
-    """Pick `names[0]` if the file fills it, or else the only one of `names` that it fills."""
-    first_use = {
-        name: record
-        for name in names
-        if (record := next((r for r in records if not is_blank(r.values.get(name))), None))
-    }
-    found = list(first_use)
-    if len(found) > 1 and found[0] != names[0]:
-        where, both = first_use[found[1]].where, " and ".join(found[:2])
-        raise DataError(f"{where}: the file has both {both}; choose with task.{option}=.")
-    return found[0] if found else None
-
-
-def chats_in(records: list[Record], column: str) -> Iterator[Chat | None]:
-    for record in records:
-        with errors_at(record.where):
-            chat = read_chat(record.values.get(column))
-        yield chat
 
 
 def required(row: Row, column: str, option: str) -> object:
@@ -72,13 +66,15 @@ def required(row: Row, column: str, option: str) -> object:
 
 class Custom(SandboxedTask):
     id_column = "id"
-    grading_options = SandboxedTask.grading_options | {"judge"}
-    location_options = SandboxedTask.location_options | {"answer_format"}
+    grading_options = SandboxedTask.grading_options | {"judge", "list_answers"}
+    location_options = SandboxedTask.location_options | {"answer_format", "allow_no_options"}
 
     grader: str = "maths"  # one of GRADERS, or a user's own as MODULE.CLASS
     prompt_column: str | None = None
     answer_column: str | None = None
     answer_format: AnswerFormat | None = None  # how answers name options; None detects it
+    list_answers: ListAnswers | None = None  # whether any member of a list is right, or its text
+    allow_no_options: bool = False  # grade letters although no options are found in the prompt
     judge: JudgeSettings
 
     @field_validator("grader")
@@ -100,19 +96,76 @@ class Custom(SandboxedTask):
         plain = (MathsGrader(), ExactGrader(), ContainsGrader(), ChoiceGrader())
         return next(grader for grader in plain if grader.name == self.grader)
 
+    @property
+    def _compares_values(self) -> bool:
+        return self.grader in ("maths", "exact", "contains")
+
+    def _accepted_answers(self, row: Row) -> list[str]:
+        if self.list_answers == "any":
+            return aliases(row["answer"])
+        return [answer_text(row["answer"], self.list_answers)]
+
     def grade(self, row: Row, response: str) -> Verdict:
         if self.grader != "story" and not self.has_own_grader and row.get("answer", "") is None:
             return UNGRADED
-        return super().grade(row, response)
+        if not self._compares_values:
+            return super().grade(row, response)
+        with errors_at("The stored item"):
+            answers = self._accepted_answers(row)
+        for answer in answers:
+            verdict = super().grade(row | {"answer": answer}, response)
+            if verdict.correct:
+                break
+        return replace(verdict, expected=" or ".join(answers)) if answers[1:] else verdict
+
+    def fields(self, row: Row) -> Row:
+        if self.list_answers == "any" and row.get("answer"):
+            return row | {"answer": aliases(row["answer"])[0]}  # a shot shows one of them
+        return row
+
+    def prompt_settings(self) -> dict[str, Any]:
+        settings = super().prompt_settings()
+        if self.list_answers == "any" and self.shots:
+            settings["list_answers"] = self.list_answers
+        return settings
+
+    def grading_settings(self) -> dict[str, Any]:
+        settings = super().grading_settings()
+        if self.list_answers is None:
+            del settings["list_answers"]  # so that verdicts from before this option still hold
+        return settings
+
+    @property
+    def _rarer_answer_names(self) -> tuple[str, ...]:
+        return (*RARER_ANSWER_NAMES, "test") if self.grader == "code" else RARER_ANSWER_NAMES
 
     def columns(self) -> Columns:
-        prompts: tuple[str, ...] = PROMPT_NAMES + CHAT_NAMES
-        answers: tuple[str, ...] = ANSWER_NAMES + RARER_ANSWER_NAMES + CHAT_NAMES
+        prompts = PROMPT_NAMES + CHAT_NAMES + template_columns(self.prompt)
+        answers = ANSWER_NAMES + self._rarer_answer_names + CHAT_NAMES
         if self.prompt_column:
             prompts = (column_name(self.prompt_column),)
         if self.answer_column:
             answers = (column_name(self.answer_column),)
         return (prompts,) if self.grader == "story" else (prompts, answers)
+
+    def used_columns(self, records: list[Record], row: Row) -> set[str]:
+        prompt_column, answer_column = self._choose_columns(records)
+        used = {answer_column or "", *template_columns(self.prompt)}
+        if "prompt" in template_variables(self.prompt):
+            used.add(prompt_column)
+        if self.grader == "code":
+            used |= CODE_COLUMNS
+        if self.grader == "choice":
+            for record in records:
+                choices = usable_choices(record.values)
+                used.update(choices.columns if choices else [])
+        return used
+
+    def column_advice(self, unused: list[str]) -> str:
+        return (
+            f"To show one, name it as in {template_advice([unused[0], 'prompt'])}. "
+            "To grade with one, pass task.answer_column=."
+        )
 
     def checked_rows(self, records: list[Record]) -> list[Row]:
         # Columns are chosen once, so that a blank cell never lets another column stand in.
@@ -136,56 +189,52 @@ class Custom(SandboxedTask):
 
     def _choose_columns(self, records: list[Record]) -> tuple[str, str | None]:
         """The prompt's column, and the answer's, which is None in a file of prompts alone."""
-        prompt = (
-            (self.prompt_column and column_name(self.prompt_column))
-            or choose_column(records, PROMPT_NAMES, "prompt_column")
-            or choose_column(records, CHAT_NAMES, "prompt_column")
-            or PROMPT_NAMES[0]
-        )
+        if self.prompt_column:
+            prompt = column_name(self.prompt_column)
+        else:
+            prompt = choose_prompt_column(records, self.prompt)
         if self.answer_column or self.grader == "story":
             return prompt, self.answer_column and column_name(self.answer_column)
-        if any("answer" in record.values for record in records):
-            return prompt, "answer"
-        for names in (ANSWER_NAMES, RARER_ANSWER_NAMES):
-            if answer := choose_column(records, names, "answer_column"):
-                return prompt, answer
-        chat = choose_column(records, CHAT_NAMES, "answer_column") or prompt
-        if any(parsed_chat and parsed_chat.reply for parsed_chat in chats_in(records, chat)):
-            return prompt, chat
-        # Another column may hold answers under an unknown name, so ask the user for `answer`.
-        has_only_prompts = all(record.values.keys() <= {prompt, "id"} for record in records)
-        return prompt, None if has_only_prompts else "answer"
+        return prompt, choose_answer_column(records, prompt, self.prompt, self._rarer_answer_names)
 
     def read_row(self, values: Row) -> Row:
         # The other columns stay, for task.prompt to use.
         row = json.loads(json.dumps(by_column_name(values), default=str))
         if is_blank(row.get("id")):
             row.pop("id", None)
+        for name in template_columns(self.prompt):
+            if name in row and is_blank(row[name]) and not isinstance(row[name], str):
+                row[name] = ""  # or the prompt would say "None"
         prompt_column, answer_column = self._choose_columns([Record("The row", row)])
         chat = read_chat(required(row, prompt_column, "prompt_column"))
-        picked: Row = {"prompt": chat.prompt if chat else text_of(row[prompt_column])}
-        check_escapes(picked["prompt"], "prompt")
+        row_prompt = chat.prompt if chat else text_of(row[prompt_column])
+        if not self.allow_control_characters:
+            check_escapes(row_prompt, "prompt")
         if self.grader == "story":
-            return row | picked
+            return row | {"prompt": row_prompt}
         if answer_column is None:
-            return row | picked | {"answer": None}
+            return row | {"prompt": row_prompt, "answer": None}
         answer = required(row, answer_column, "answer_column")
         if answered := read_chat(answer):
             if answered.reply is None:
                 raise ValueError("its chat does not end with the assistant's answer")
             answer = answered.reply
-        row |= picked | {"answer": answer if self.grader == "code" else text_of(answer).strip()}
-        self._check_answer(row, answer)
-        return row
-
-    def _check_answer(self, row: Row, as_written: object) -> None:
+        row |= {"prompt": row_prompt, "answer": answer}
         if self.grader == "code":
             check_mbpp_tests(self.normalise(row))
-            return
-        if self.grader == "maths":
-            check_maths_answer(text_of(as_written))
-        else:
-            check_escapes(text_of(as_written), "answer", is_answer=True)
+            return row
+        answer = (
+            answer_text(answer, self.list_answers) if self._compares_values else text_of(answer)
+        )
+        row["answer"] = answer.strip()
+        for accepted in aliases(answer) if self.list_answers == "any" else [answer]:
+            self._check_answer(row | {"answer": accepted.strip()}, accepted)
+        return row
+
+    def _check_answer(self, row: Row, as_written: str) -> None:
+        if not self.allow_control_characters:
+            check = check_maths_answer if self.grader == "maths" else check_text_answer
+            check(as_written)
         if self.grader == "choice":
             return  # `_letter_options` checks all of the file's answers together
         self.normalise(row)
@@ -205,24 +254,25 @@ class Custom(SandboxedTask):
 
     def _letter_options(self, records: list[Record], rows: list[Row], prompt_column: str) -> None:
         """Put the options into each row's prompt, and make its answer a letter."""
-        lettered, unseen = [], []
+        lettered = []
         for record, row in zip(records, rows, strict=True):
             if row["answer"] is None:
                 continue
             with errors_at(record.where):
-                shown = f"{row['prompt']} {self.prompt} {self.suffix}"
-                has_letters = all(re.search(rf"(?i)(?<!\w){label}[.):\]]", shown) for label in "ab")
-                if choices := (usable_choices if has_letters else read_choices)(row):
+                is_lettered = has_letters(self.render(row, []))
+                choices = usable_choices(row) if is_lettered else read_choices(row)
+                if choices:
                     lettered.append((record, row, choices))
                     continue
                 self.normalise(row)
-                unseen += [] if has_letters else [record.where]
+                if not (is_lettered or self.allow_no_options):
+                    raise ValueError(NO_OPTIONS)
         formats = likeliest_formats([(row["answer"], choices) for _, row, choices in lettered])
         formats = [self.answer_format] if self.answer_format else formats
         for record, row, choices in lettered:
             with errors_at(record.where):
-                for text in choices.texts:
-                    check_escapes(text, "option")
+                if not self.allow_control_characters:
+                    check_escapes("\n".join(choices.texts), "option")
                 letter = right_letter(row["answer"], choices, formats)
                 if row["answer"].strip("().").upper() != letter:
                     row["answer"] = letter
@@ -230,18 +280,12 @@ class Custom(SandboxedTask):
                     row["prompt"] = with_options(row["prompt"], choices)
                     if prompt_column in template_variables(self.prompt):
                         row[prompt_column] = row["prompt"]
-        if unseen:
-            logger.warning(
-                "%s: no options were found in the question or beside it. Put them in the columns "
-                "A, B, C and so on, or in a list named choices, or show them with task.prompt=.",
-                unseen[0],
-            )
 
     def normalise(self, row: Row) -> Row:
         if self.grader == "story":
             return row
         if self.grader == "code":
-            return mbpp_row(row | {"test_list": row["answer"]})
+            return custom_code_row(row)
         answer = text_of(row["answer"])
         if SPREADSHEET_ERROR.fullmatch(answer):
             raise ValueError(f"its answer is a spreadsheet's error, {answer}")

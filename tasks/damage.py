@@ -9,41 +9,61 @@ ESCAPES = {"\a": "a", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t", "\v
 BROKEN_COMMAND = re.compile(
     r"""(?: \x08[a-z]+ | \a(?:lpha|ngle|pprox|rc[a-z]+) | \v(?:ec|ar[a-z]+|dots)
         | \f(?:rac|orall|box)
-        | \t(?:imes|heta|frac|binom|ilde|riangle[a-z]*|herefore|ext[a-z]*(?=\{))
-        | \n(?:eq(?![ ]*[=.(:,_\[])|abla|otin|leq|geq|mid(?=[ ]\w))
-        | \r(?:ight[a-z]*|ho|angle|floor|ceil)
+        | \t(?:imes|heta|ilde|riangle[a-z]*|herefore|(?:ext[a-z]*|frac|binom)(?=\{))
+        | \r(?:ight[a-z]*|angle|floor|ceil)
     )(?![a-zA-Z])""",
     re.VERBOSE,
 )
-# These remains are also ordinary words or variables, so they count only inside a formula.
-SHORT_COMMAND = r"(?:\t(?:anh?|au|op?)|\n(?:e|eg|i|ot|u)|\rm)(?![a-zA-Z.])"
+# These remains may also be the first word of a line, so they are only a guess.
+LIKELY_COMMAND = re.compile(
+    r"(?:\n(?:eq(?![ ]*[=.(:,_\[])|abla|otin|leq|geq|mid(?=[ ]\w))|\rho)(?![a-zA-Z])"
+)
+# These are also ordinary words or variables, so they count only inside a formula.
+SHORT_COMMAND = re.compile(r"(?:\t(?:anh?|au|op?)|\n(?:e|eg|i|ot|u)|\rm)(?![a-zA-Z.]| *=)")
 FORMULA = re.compile(r"\$(?!\s)[^$]{1,200}(?<!\s)\$(?!\d)|\\\(.{1,200}?\\\)", re.DOTALL)
-STRAY_CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]"
+STRAY_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+INSIDE_A_VALUE = re.compile(r"[\t\r][a-z]")
 
 
-def check_escapes(text: str, what: str, is_answer: bool = False, is_formula: bool = False) -> None:
-    """Refuse LaTeX whose backslash became an escape, and control characters in an answer."""
-    found = BROKEN_COMMAND.search(text)
-    for formula in [text] if is_formula else FORMULA.findall(text):
-        found = found or re.search(SHORT_COMMAND, formula)
-    if is_formula:
-        found = found or re.search(r"[\t\r][a-z]", text)
-    if is_answer:
-        found = found or re.search(STRAY_CONTROL, text)
-    if not found:
-        return
-    control, rest = found[0][0], found[0][1:]
+def describe_escape(found: str, what: str) -> str:
+    control, rest = found[0], found[1:]
     fault = f"its {what} holds a control character, U+{ord(control):04X}"
     if control in ESCAPES and rest:
         command = f"\\{ESCAPES[control]}{rest}"
         fault += f", where {command} was probably meant. In JSON, double the backslash: \\{command}"
-    raise ValueError(fault)
+    return fault
+
+
+def check_escapes(text: str, what: str, *further_signs: re.Pattern[str]) -> None:
+    """Refuse LaTeX whose backslash became an escape."""
+    for sign in (BROKEN_COMMAND, *further_signs):
+        found = sign.search(text)
+        if found:
+            raise ValueError(
+                f"{describe_escape(found[0], what)}. If the text is meant as it is, pass "
+                "task.allow_control_characters=true"
+            )
+
+
+def suspected_escape(text: str, what: str) -> str | None:
+    """Describes what may be damaged LaTeX, or may as well be a line break or a tab."""
+    found = LIKELY_COMMAND.search(text)
+    for formula in FORMULA.findall(text):
+        found = found or SHORT_COMMAND.search(formula)
+    return describe_escape(found[0], what) if found else None
+
+
+def check_text_answer(answer: str) -> None:
+    check_escapes(answer, "answer", STRAY_CONTROL)
 
 
 def check_maths_answer(answer: str) -> None:
     working, _, final = answer.rpartition("####")
     check_escapes(working, "answer")
-    check_escapes(final, "answer", is_answer=True, is_formula=len(final.strip().split("\n")) < 3)
+    signs = [LIKELY_COMMAND, STRAY_CONTROL]
+    if len(final.strip().split("\n")) < 3:  # one value, and no worked solution
+        signs += [SHORT_COMMAND, INSIDE_A_VALUE]
+    check_escapes(final, "answer", *signs)
 
 
 def check_characters(values: Any) -> None:

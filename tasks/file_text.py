@@ -21,6 +21,8 @@ from dllm_bench.errors import DataError
 
 logger = logging.getLogger(__name__)
 SAMPLE_BYTES = 1 << 20
+# What another script, or UTF-8 with a damaged byte, looks like when it is read as Windows-1252.
+GARBLED = re.compile(r"[\xa1-\xff]{4}|[ÂÃ][\xa1-\xbf]|â€")
 NAME_IT = "Save it as UTF-8, or name its encoding with task.encoding="
 
 
@@ -74,12 +76,16 @@ def detect(path: Path, raw: bytes) -> tuple[str, str]:
     text, encoding = found.unicode_markup or "", found.original_encoding or "utf-8"
     if text and found.contains_replacement_characters:
         raise DataError(f"{path} is not text in any encoding that was tried. {NAME_IT}.")
-    if not encoding.startswith("utf") and (odd := re.search(r"[^\x00-\x7f].{0,30}", text)):
-        logger.warning(
-            "%s is not valid Unicode, so it was read as %s, which gives %r on line %d. "
-            "Is that wrong? %s.",
-            *(path, encoding, odd[0], text.count("\n", 0, odd.start()) + 1, NAME_IT),
-        )
+    garbled = GARBLED.search(text)
+    odd = garbled or re.search(r"[^\x00-\x7f]", text)
+    if encoding.startswith("utf") or odd is None:
+        return text, encoding
+    quoted = text[odd.start() : odd.start() + 30].partition("\n")[0]
+    line = text.count("\n", 0, odd.start()) + 1
+    reading = f"{path} is not valid Unicode. As {encoding}, it gives {quoted!r} on line {line}"
+    if garbled or encoding != "windows-1252":
+        raise DataError(f"{reading}, which cannot be trusted. {NAME_IT}.")
+    logger.warning("%s. Is that wrong? %s.", reading, NAME_IT)
     return text, encoding
 
 
@@ -89,6 +95,12 @@ def decode(path: Path, raw: bytes, encoding: str) -> str:
     except UnicodeDecodeError as error:
         line = raw[: error.start].decode(encoding, "replace").count("\n") + 1
         raise DataError(f"{path}, line {line}: not valid {encoding} text.") from None
+
+
+def cleaned(text: str) -> str:
+    # Files that were joined keep a byte order mark each.
+    text = re.sub(r"\r\r?\n?", "\n", text.replace("\ufeff", "")).rstrip("\x1a")
+    return unicodedata.normalize("NFC", text)
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -101,13 +113,11 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     text = decode(path, raw, encoding) if encoding else detect(path, raw)[0]
     if text[:100].count("\0") > 5:  # one may be a stray; many are UTF-16 that was misread
         raise DataError(f"{path} holds null characters, so it was not read as text. {NAME_IT}.")
-    # Files that were joined keep a byte order mark each.
-    text = re.sub(r"\r\r?\n?", "\n", text.replace("\ufeff", "")).rstrip("\x1a")
-    return unicodedata.normalize("NFC", text)
+    return cleaned(text)
 
 
-def stream_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Yield each non-blank line and its number. The file's start decides the encoding."""
+def stream_lines(path: Path) -> Iterator[str]:
+    """Yield each line of the text that `read_text` gives. The file's start decides the encoding."""
     with opened(path) as file:
         sample = bytearray(file.read(SAMPLE_BYTES))
         while not sample[-1:].isascii() and (more := file.read(4)):  # end on a whole character
@@ -115,9 +125,9 @@ def stream_lines(path: Path) -> Iterator[tuple[int, str]]:
     encoding, number = detect(path, bytes(sample))[1], 0
     try:
         with opened(path) as file:
-            for number, line in enumerate(io.TextIOWrapper(file, encoding), 1):
-                if line := line.strip("\ufeff\x1a \t\n"):
-                    yield number, unicodedata.normalize("NFC", line)
+            for line in io.TextIOWrapper(file, encoding):
+                number += 1
+                yield cleaned(line)
     except UnicodeDecodeError:
         raise DataError(
             f"{path} is not {encoding} after line {number}. Save it as UTF-8."

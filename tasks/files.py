@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ FORMATS = (*JSON_LINES, ".json", ".csv", ".tsv", ".txt", ".parquet")
 SUFFIXES = (*FORMATS, *(format + compression for compression in OPENERS for format in FORMATS))
 DELIMITERS = ",\t;|"
 HEADER_WITHIN = 30  # lines
+NOT_BLANK = re.compile(r"\S")
 JSON_START = re.compile(r'\s*(?:\{\s*["}]|\[\s*[{\]])')
 
 
@@ -62,7 +64,7 @@ def read_file(path: Path, columns: Columns, encoding: str | None = None) -> list
 
 def text_records(path: Path, suffix: str, text: str, columns: Columns) -> list[Record]:
     if "json" in suffix or (suffix == ".txt" and JSON_START.match(text)):
-        return to_records(str(path), json_rows(path, text, columns), columns)
+        return to_records(str(path), json_rows(path, io.StringIO(text), columns), columns)
     if suffix == ".txt" and not is_table(path, text, columns):
         lines = enumerate(text.split("\n"), 1)
         prompts = ((f"line {at}", {columns[0][0]: line.strip()}) for at, line in lines)
@@ -72,16 +74,8 @@ def text_records(path: Path, suffix: str, text: str, columns: Columns) -> list[R
 
 def stream_file(path: Path, columns: Columns) -> Iterator[Record]:
     """JSON Lines is read a line at a time, so its size does not matter; other formats whole."""
-
-    def rows() -> Iterator[tuple[str, Any]]:
-        for number, line in stream_lines(path):
-            try:
-                yield f"line {number}", json.loads(line)
-            except json.JSONDecodeError as error:
-                raise invalid_json(path, number, error) from None
-
     if unpacked_name(path).suffix.lower() in JSON_LINES:
-        yield from checked_records(str(path), rows(), columns)
+        yield from checked_records(str(path), json_rows(path, stream_lines(path), columns), columns)
     else:
         yield from read_file(path, columns)
 
@@ -113,33 +107,58 @@ def checked_records(
         yield Record(where, values)
 
 
-def invalid_json(path: Path, line: int, error: json.JSONDecodeError) -> DataError:
-    hint = " In JSON, each backslash of LaTeX is written twice." if "escape" in error.msg else ""
-    return DataError(f"{path}, line {line}: not valid JSON ({error.msg}).{hint}")
-
-
-def json_rows(path: Path, text: str, columns: Columns) -> Iterator[tuple[str, Any]]:
-    """Read a JSON list, an object that wraps one list, or a sequence of objects."""
-    decoder, blank = json.JSONDecoder(strict=False), re.compile(r"\s*")
-    values, at, line = [], 0, 1
-    while (start := blank.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-        line += text.count("\n", at, start)
+def values_in(text: str, first_number: int) -> Iterator[tuple[str, Any]]:
+    """Each JSON value of a text, with its line. An error's `lineno` is that of the file."""
+    decoder = json.JSONDecoder(strict=False)  # people leave raw tabs and line breaks in strings
+    position, line = 0, first_number
+    while True:
+        value_start = NOT_BLANK.search(text, position)
+        if value_start is None:
+            return
+        start = value_start.start()
+        line += text.count("\n", position, start)
         try:
-            value, at = decoder.raw_decode(text, start)
+            value, position = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            line = error.lineno if text[start] == "[" else line
-            raise invalid_json(path, line, error) from None
-        values.append((f"line {line}", value))
-        line += text.count("\n", start, at)
+            error.lineno = first_number + error.lineno - 1 if text[start] == "[" else line
+            raise
+        yield f"line {line}", value
+        line += text.count("\n", start, position)
+
+
+def json_values(path: Path, lines: Iterator[str]) -> Iterator[tuple[str, Any]]:
+    """Reads a line at a time, and the rest at once as soon as a value spans several lines."""
+    for number, line in enumerate(lines, 1):
+        try:
+            values = list(values_in(line, number))
+        except json.JSONDecodeError:
+            break
+        yield from values
+    else:
+        return
+    try:
+        yield from values_in(line + "".join(lines), number)
+    except json.JSONDecodeError as error:
+        message = f"{path}, line {error.lineno}: not valid JSON ({error.msg})."
+        if "escape" in error.msg:
+            message += " In JSON, each backslash of LaTeX is written twice."
+        raise DataError(message) from None
+
+
+def json_rows(path: Path, lines: Iterator[str], columns: Columns) -> Iterator[tuple[str, Any]]:
+    """Read a JSON list, an object that wraps one list, or a sequence of objects."""
+    values = json_values(path, lines)
+    first = list(islice(values, 2))
     # In JSON Lines an object with a prompt is a row, even one that lacks its answer.
     needed = columns[:1] if unpacked_name(path).suffix.lower() in JSON_LINES else columns
-    if len(values) == 1 and not is_row(values[0][1], needed):
-        [(_, whole)] = values
+    if len(first) == 1 and not is_row(first[0][1], needed):
+        [(_, whole)] = first
         parts = list(whole.values()) if isinstance(whole, dict) else [whole]
         tables = [table for table in parts if isinstance(table, list) and table]
         tables = [table for table in tables if table is whole or isinstance(table[0], dict)]
         if whole == [] or len(tables) == 1:
-            values = [(f"row {at}", row) for table in tables for at, row in enumerate(table, 1)]
+            first = [(f"row {at}", row) for table in tables for at, row in enumerate(table, 1)]
+    yield from first
     yield from values
 
 

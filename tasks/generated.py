@@ -25,6 +25,7 @@ class GeneratedTask(DatasetTask):
     """A hash of each problem puts it on the test side or the training side, whatever the seed."""
 
     location_options = DatasetTask.location_options | {"size"}
+    has_numeric_answers = True
 
     size: int = Field(200, ge=1, le=MAX_ITEMS)  # items generated when no limit is given
 

@@ -15,6 +15,7 @@ from dllm_bench.tasks.base import MAX_SHOTS, Item, Selection, Task
 from dllm_bench.tasks.dataset import seeded_subset
 from dllm_bench.tasks.lettering import lettered
 from dllm_bench.tasks.lm_eval_loading import hub_commits, load_tasks
+from dllm_bench.tasks.lm_eval_shots import OtherItemSampler
 
 # These keys shape the prompt. They are part of a run's identity, since a user may edit the YAML.
 PROMPT_KEYS = ("description", "doc_to_text", "doc_to_choice", "doc_to_target", "gen_prefix")
@@ -57,11 +58,14 @@ class LmEval(Task):
         for name, task in self._tasks.items():
             self._check_scoring(name, task)
             self._check_terms(name, task)
+            if self._shots(task) and not isinstance(task.sampler, OtherItemSampler):
+                task.sampler = OtherItemSampler(task)
             prefix = f"{name}/" if len(self._tasks) > 1 else ""
             docs |= {f"{prefix}{at}": (name, doc) for at, doc in enumerate(task.task_docs)}
             templates = [text for key in PROMPT_KEYS if isinstance(text := task.config[key], str)]
             examples = task.sampler.df if self._shots(task) else []
             described.append([task.VERSION, templates, self._shots(task), examples])
+            described += self._corrections(task)
         items = [self._item(id, *docs[id], seed) for id in seeded_subset(list(docs), limit, seed)]
         return Selection(items, digest(docs, described), hub_commits(self._tasks))
 
@@ -90,17 +94,33 @@ class LmEval(Task):
         if self.filter and self.filter not in filters:
             raise unknown("task.filter", self.filter, filters)
 
+    def _corrections(self, task: Any) -> list[str]:
+        """How the prompts differ from lm-eval's plain draw and from a plain shuffle of options.
+
+        These enter the data's hash, so that answers to prompts without them are never reused.
+        """
+        docs, found = list(task.task_docs), []
+        if self._shots(task):
+            if any(map(task.sampler.would_leak, docs)):
+                found.append("no item is its own shot")
+            docs += task.sampler.df
+        is_choice = task.OUTPUT_TYPE == "multiple_choice"
+        if is_choice and any(lettered(task, doc).keeps_given_order for doc in docs):
+            found.append("options keep their order")
+        return found
+
     def _item(self, id: str, name: str, doc: Row, seed: int) -> Item:
         task = self._tasks[name]
-        if shots := self._shots(task):
+        shots = self._shots(task)
+        if shots:
             task.sampler.set_rnd(seed_from("shots", seed, id))
+            task.sampler.item = doc
         if task.OUTPUT_TYPE == "generate_until":
             prompt = task.fewshot_context(doc, shots, gen_prefix=task.doc_to_prefix(doc))
             return Item(id, prompt, {"task": name, "doc": json.loads(json.dumps(doc, default=str))})
-        question, row = lettered(task, doc)
-        examples = task.sampler.sample(shots, eval_doc=doc) if shots else []
-        solved = (lettered(task, example) for example in examples)
-        prompt = (task.resolve_field(doc, task.config.description) or "") + "".join(
-            f"{text}\nAnswer: {key['answer'][0]}\n\n" for text, key in solved
-        )
-        return Item(id, f"{prompt}{question}\n{self.choice_instruction}\nAnswer:", row)
+        prompt = task.resolve_field(doc, task.config.description) or ""
+        for example in task.sampler.sample(shots, eval_doc=doc) if shots else []:
+            solved = lettered(task, example)
+            prompt += f"{solved.question}\nAnswer: {solved.row['answer'][0]}\n\n"
+        asked = lettered(task, doc)
+        return Item(id, f"{prompt}{asked.question}\n{self.choice_instruction}\nAnswer:", asked.row)

@@ -4,7 +4,7 @@ import logging
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,14 @@ def task_manager(include_path: str | None) -> Any:
     if include_path and not Path(include_path).is_dir():
         raise ConfigError(f"task.include_path={include_path} is not a folder.")
     return TaskManager(include_path=include_path)
+
+
+@cache
+def cache_templates() -> None:
+    """lm-eval compiles a template each time that it fills one, and we fill it for every row."""
+    from lm_eval.utils import env
+
+    env.from_string = lru_cache(maxsize=256)(env.from_string)
 
 
 @contextmanager
@@ -118,6 +126,7 @@ def load_tasks(
     # Check before the task's functions are imported, since some download and run code then.
     if entry.yaml_path and load_yaml(entry.yaml_path, resolve_func=False).get("unsafe_code"):
         raise refuse_unsafe(name)
+    cache_templates()
     overrides = data_overrides(data)
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
     try:

@@ -8,9 +8,12 @@ from dllm_bench.tasks.values import texts
 
 
 class MathsTask(DatasetTask):
+    has_numeric_answers = True
+
     def read_row(self, values: Row) -> Row:
         row = self.normalise(values)
-        check_maths_answer(row["answer"])
+        if not self.allow_control_characters:
+            check_maths_answer(row["answer"])
         return row
 
 
@@ -26,6 +29,7 @@ class Gsm8k(MathsTask):
 
 class Math500(MathsTask):
     required_columns = (("problem",), ("answer",))
+    other_columns = frozenset({"subject", "level"})
 
     def make_grader(self) -> Grader:
         return Math500Grader()

@@ -42,6 +42,7 @@ def cells_of(value: Any) -> str:
 
 class Sudoku(GeneratedTask):
     required_columns = (("puzzle", "input"),)
+    other_columns = frozenset({"output"})
 
     clues: int = Field(10, ge=4, le=15)
     one_solution: bool = True

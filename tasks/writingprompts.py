@@ -34,6 +34,7 @@ def detokenise(text: str) -> str:
 
 class WritingPrompts(DatasetTask):
     required_columns = (("prompt",),)
+    other_columns = frozenset({"story"})
     id_column = "id"
     grading_options = DatasetTask.grading_options | {"judge"}
 

@@ -13,6 +13,7 @@ from dllm_bench.config.sweep import resolve_runs
 from dllm_bench.engine.loop import Engine, named_prompts
 from dllm_bench.errors import ConfigError
 from dllm_bench.graders.lm_eval import cut_at
+from dllm_bench.graders.markup import without_thinking
 from dllm_bench.models.loading import ModelLoader
 from dllm_bench.progress import Progress
 from dllm_bench.runs.plan import check_run
@@ -43,8 +44,10 @@ class DiffusionLM(LM):
         engine = Engine(self._loader.load(), self._spec.decoder, settings)
         with Progress("decoding", len(prompts)) as progress:
             results = engine.run_all(prompts, on_finish=progress.advance)
-        pairs = zip(results, requests, strict=True)
-        return [cut_at(result.text, request.args[1].get("until")) for result, request in pairs]
+        return [
+            cut_at(without_thinking(result.text), request.args[1].get("until"))
+            for result, request in zip(results, requests, strict=True)
+        ]
 
     def loglikelihood(self, requests: list[Any]) -> NoReturn:
         raise ConfigError(

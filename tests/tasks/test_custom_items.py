@@ -114,11 +114,6 @@ def test_an_index_is_read_right_or_refused(tmp_path_factory, places, first):
         assert letters(answer_format=f"index_from_{first}") == right
 
 
-def test_a_choice_without_options_is_warned_of(read, caplog):
-    read("question,answer\nRed planet?,B\n", grader="choice")
-    assert "line 2: no options were found" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("row", "prompt"),
     [

@@ -35,8 +35,13 @@ def test_unicode_is_read_without_a_warning(tmp_path, caplog, encoding):
 @pytest.mark.parametrize(
     "raw", [RUSSIAN.encode("cp1251"), "question,answer\né".encode() + b"\xe9,1"]
 )
-def test_other_text_gets_a_warning(tmp_path, caplog, raw):
-    select(tmp_path / "a.csv", raw)
+def test_text_that_windows_1252_garbles_is_refused(tmp_path, raw):
+    with pytest.raises(BenchError, match=r"windows-1252.*line 2.*task\.encoding="):
+        select(tmp_path / "a.csv", raw)
+
+
+def test_other_text_gets_a_warning(tmp_path, caplog):
+    select(tmp_path / "a.csv", "question,answer\nGröße?,1".encode("cp1252"))
     assert all(each in caplog.text for each in ("windows-1252", "line 2", "task.encoding="))
 
 
