@@ -19,10 +19,13 @@ def reproduce(overrides: list[str], dry_run: bool) -> int:
         print(estimate_text(tables, options), flush=True)
 
     # Imported late, so that the plan and its errors do not wait for torch.
+    from dllm_bench.reproduce.needs import needs_text
     from dllm_bench.reproduce.pipeline import Pipeline
     from dllm_bench.runs.workers import Workers
 
+    if dry_run:
+        print(needs_text(tables, options), flush=True)
     with Workers(options.command) as workers:
         pipeline = Pipeline(options, tables, workers, budget)
-        has_passed = pipeline.check()
+        has_passed = pipeline.check(dry_run)
         return int(not has_passed) if dry_run else pipeline.run()

@@ -9,7 +9,7 @@ from pydantic import Field
 from dllm_bench.config.compose import group_config
 from dllm_bench.config.point import SweepPoint
 from dllm_bench.config.values import literal
-from dllm_bench.errors import BenchError, DecodeError
+from dllm_bench.errors import BenchError, DecodeError, StorageError
 from dllm_bench.options import Options
 from dllm_bench.reproduce.cells import BATCH_SIZE, FITTED_NOTE, PlannedCell, PlannedTable
 from dllm_bench.reproduce.papers import ReproduceOptions
@@ -95,7 +95,14 @@ def calibrate(
     logger.info("Fitting %s to %g passes an item.", key, calibration.passes)
     try:
         value, passes = calibration.fit(options, planner, workers)
-    except BenchError as error:
+    except (DecodeError, StorageError) as error:
+        # The next try may succeed, and would then discard all that was decoded with the default.
+        failure = f"{key} was not fitted. {error} Try again, or give {key}= a value."
+        logger.error("%s", failure)
+        for cell in cells:
+            cell.note(failure=failure)
+        return
+    except BenchError as error:  # its model or its data is missing
         text, unlike = f"{key} could not be fitted, so it has its default. {error}", "was not"
     else:
         text = f"{key}={value:g}, which takes {passes:.1f} passes. {calibration.note}"

@@ -13,6 +13,7 @@ from dllm_bench.config.spec import CommandSettings
 from dllm_bench.config.values import interpolate
 from dllm_bench.errors import ConfigError, unknown
 from dllm_bench.metrics.estimates import CORRECT
+from dllm_bench.models.files import BUILTIN_PREFIX
 from dllm_bench.options import Options
 from dllm_bench.report.grid import MEAN, FigureName, Metric
 
@@ -71,6 +72,10 @@ class PaperTable(Options):
         return {
             c: value for c, value in zip(self.columns, values, strict=False) if value is not None
         }
+
+
+def is_built_in(model: str) -> bool:
+    return str(group_config("model", model).get("source")).startswith(BUILTIN_PREFIX)
 
 
 class Choices(Options):
@@ -153,11 +158,16 @@ class ReproduceOptions:
         if not isinstance(config, dict):
             raise ConfigError(f"paper/{paper}.yaml must hold tables by name, as `table1:`.")
         values = {key: value for key, value in config.items() if key != "tiny"}
-        if self.is_tiny:
-            if not isinstance(config.get("tiny"), dict):
-                raise ConfigError(f"A table of paper/{paper}.yaml has no `tiny:` part.")
+        has_tiny_part = isinstance(config.get("tiny"), dict)
+        if self.is_tiny and has_tiny_part:
             values |= {"published": {}, "without": {}, "notes": [], "mean": False} | config["tiny"]
         table = PaperTable.checked(values, f"paper/{paper}.")
+        if self.is_tiny and not has_tiny_part and not all(map(is_built_in, table.models.values())):
+            raise ConfigError(
+                f"A table of paper/{paper}.yaml has models that are not built in, so scale=tiny "
+                "needs a part that replaces them, such as `tiny: {models: {Tiny: tiny_masked}, "
+                "tasks: {Sudoku: {task: sudoku}}, set: {protocol: tiny}}`."
+            )
         added = {name: {"decoder": name} for name in self.added}
         for name in added.keys() - names_in("decoder"):
             raise unknown("decoder", name, names_in("decoder"))

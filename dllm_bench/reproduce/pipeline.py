@@ -59,17 +59,17 @@ class Pipeline:
         self._reported_at = 0.0
         self._next_step_seconds = 0.0  # of the work that the budget has put off
 
-    def check(self) -> bool:
+    def check(self, is_dry_run: bool) -> bool:
         """Returns whether every cell can run. If none can, that is an error."""
         preflight = Preflight(self._options, self._tables, self._workers, self._planner)
-        can_run = preflight.run()
+        can_run = preflight.run(is_dry_run)
         rows = [(finding.subject, finding.state, finding.text) for finding in preflight.findings]
         print(f"Checks\n{tabulate(rows)}\n", flush=True)
         failed = [finding for finding in preflight.findings if finding.state == "FAILED"]
         if not can_run:
-            raise BenchError(
-                f"Nothing was run. {failed[-1].subject.capitalize()}: {failed[-1].text}"
-            )
+            cause = preflight.decisive_failure
+            assert cause
+            raise BenchError(f"Nothing was run. {cause.subject.capitalize()}: {cause.text}")
         if skipped := sum(not cell.can_run for table in self._tables for cell in table.cells):
             logger.warning("The failed checks cost %d cells. All the others will run.", skipped)
         self._trainings = [training for training in preflight.trainings if not training.is_done]

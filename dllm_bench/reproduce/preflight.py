@@ -22,6 +22,7 @@ from dllm_bench.graders.story import StoryGrader
 from dllm_bench.models.driver import check_gpus
 from dllm_bench.models.loading import is_same_model
 from dllm_bench.reproduce.cells import SUBSTITUTED, PlannedCell, PlannedTable
+from dllm_bench.reproduce.needs import LARGE_MODELS, gigabytes
 from dllm_bench.reproduce.papers import ReproduceOptions
 from dllm_bench.reproduce.routers import Training, plan_training
 from dllm_bench.runs.plan import Planner
@@ -51,10 +52,6 @@ class Finding:
     text: str
 
 
-def gigabytes(count: float) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e8 else f"{count / 1e6:.0f} MB"
-
-
 def free_on_gpus() -> list[int]:
     done = subprocess.run([sys.executable, "-c", FREE_ON_GPUS], capture_output=True, text=True)
     if done.returncode:
@@ -74,6 +71,10 @@ def grouped(cells: list[PlannedCell], group: str) -> dict[str, list[PlannedCell]
     return groups
 
 
+def graded_by(cells: list[PlannedCell], kind: type[Grader]) -> list[PlannedCell]:
+    return [cell for cell in cells if isinstance(cell.speed[0].task.chosen_grader(), kind)]
+
+
 class Preflight:
     def __init__(
         self,
@@ -82,14 +83,13 @@ class Preflight:
         workers: Workers,
         planner: Planner,
     ) -> None:
-        self._options, self._tables, self._workers, self._planner = (
-            options,
-            tables,
-            workers,
-            planner,
-        )
+        self._options = options
+        self._tables = tables
+        self._workers = workers
+        self._planner = planner
         self._is_device_chosen = "model.device" in options.overrides
         self.findings: list[Finding] = []
+        self.decisive_failure: Finding | None = None  # the one that ruled out the last cell
         self.trainings: list[Training] = []
 
     @property
@@ -97,13 +97,20 @@ class Preflight:
         """Those that no check has ruled out so far."""
         return [cell for table in self._tables for cell in table.cells if cell.can_run]
 
-    def run(self) -> bool:
+    def run(self, is_dry_run: bool = False) -> bool:
         """The cheapest checks come first. Returns whether any cell can run."""
-        if not self._check("devices", self._devices, self._cells):
-            return False
-        self._check("code sandbox", self._sandbox, self._graded_by(CodeGrader))
-        self._check("judge", self._judge, self._graded_by(StoryGrader))
-        for task, cells in grouped(self._cells, "task").items():
+        planned = self._cells
+
+        def to_check() -> list[PlannedCell]:
+            """A dry run may be on a login node, so a failure there hides no other check."""
+            return planned if is_dry_run else self._cells
+
+        self._check("devices", self._devices, self._cells)
+        large = [cell for cell in self._cells if cell.speed[0].model.source in LARGE_MODELS]
+        self._check("large models", self._gpu, large)
+        self._check("code sandbox", self._sandbox, graded_by(to_check(), CodeGrader))
+        self._check("judge", self._judge, graded_by(to_check(), StoryGrader))
+        for task, cells in grouped(to_check(), "task").items():
             self._check(f"data: {task}", self._data, cells)
         for model, cells in grouped(self._cells, "model").items():
             if self._check(f"model: {model}", self._model, cells):
@@ -134,20 +141,16 @@ class Preflight:
         except BenchError as error:
             self.findings.append(Finding(subject, "FAILED", str(error)))
             for cell in cells:
-                cell.note(failure=str(error))
+                if cell.can_run:
+                    cell.note(failure=str(error))
+                    self.decisive_failure = self.findings[-1]
             return False
         return True
-
-    def _graded_by(self, kind: type[Grader]) -> list[PlannedCell]:
-        return [c for c in self._cells if isinstance(c.speed[0].task.chosen_grader(), kind)]
 
     def _devices(self, cells: list[PlannedCell]) -> str:
         if self._options.overrides.get("model.device") != "cpu" and not self._workers.is_joined:
             check_gpus()
         if not (gpus := self._workers.gpus()):
-            are_real = any(SUBSTITUTED not in planned.cell.unlike for planned in cells)
-            if are_real and not (self._options.is_tiny or self._is_device_chosen):
-                raise BenchError(NO_GPU)
             return "no GPU"
         if self._workers.is_joined:
             return f"{gpus} GPUs in the cluster"
@@ -155,12 +158,19 @@ class Preflight:
             return "the CPU, as model.device asks"
         names = Counter(map(torch.cuda.get_device_name, range(gpus)))
         listed = ", ".join(f"{count} × {name}" for name, count in names.items())
-        if len(names) > 1:
-            raise CheckWarning(
+        names_its_gpus = str(self._options.overrides.get("model.device")).startswith("cuda:")
+        if len(names) > 1 and not (names_its_gpus or self._options.command.workers):
+            raise BenchError(
                 f"{listed}. These GPUs are different models, so their timings cannot be combined. "
-                "Select identical ones with CUDA_VISIBLE_DEVICES."
+                f"Select identical ones with CUDA_VISIBLE_DEVICES, or give workers={gpus} to use "
+                "them all for accuracy's sake."
             )
         return listed
+
+    def _gpu(self, cells: list[PlannedCell]) -> None:
+        """For the models that are known to be large. Any other is judged by its parameters."""
+        if not (self._workers.gpus() or self._is_device_chosen):
+            raise BenchError(NO_GPU)
 
     def _sandbox(self, cells: list[PlannedCell]) -> str:
         cells[0].speed[0].task.chosen_grader().check()
@@ -186,6 +196,7 @@ class Preflight:
         is_large = loader.parameters > MOST_PARAMETERS_ON_A_CPU
         if is_large and loader.devices[0].type == "cpu" and not self._is_device_chosen:
             raise BenchError(NO_GPU)
+        self._workers.use_threads_for(loader)
         substituted = [planned for planned in cells if SUBSTITUTED in planned.cell.unlike]
         text = f"{loader.spec.source}; {self._workers.shape(loader).size} × {loader.placement.name}"
         if not substituted:
