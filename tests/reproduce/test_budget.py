@@ -1,12 +1,13 @@
 """`hours=`, on a clock that only decoding moves; and the runs that tables share."""
 
 import json
+import re
 
 import pytest
-from commandline import read_jsonl
+from commandline import read_jsonl, write_jsonl
 from reproducing import LSP, reproduce, table
 
-from dllm_bench.runs import decoding
+from dllm_bench.runs import decoding, plan
 
 HOUR = 3600
 BOTH_TASKS = [*LSP, "task=sudoku,countdown", "speed_items=10", "trace_items=0", "limit=40"]
@@ -108,3 +109,42 @@ def test_a_run_that_two_tables_hold_is_decoded_once(bench, decoded, no_figures, 
     second = table(bench.root, "b-table1")
     assert second.loc[1, ["latency_ratio", "accuracy_change"]].notna().all()
     assert second["side_by_side"][1]
+
+
+ONE_TASK = [*LSP, "gen_length=8", "trace_items=0", "limit=40", "speed_items=10"]
+
+
+def slow_down_stored_timings(root):
+    for path in root.rglob("samples.jsonl"):
+        write_jsonl(path, [sample | {"seconds": 500.0} for sample in read_jsonl(path)])
+
+
+def test_timings_from_a_busy_machine_do_not_stop_a_later_call(bench, decoded, no_figures):
+    assert reproduce(bench, *ONE_TASK, "hours=1e-9").status == 0
+    slow_down_stored_timings(bench.root)
+    decoded.clear()
+    outcome = reproduce(bench, *ONE_TASK, f"hours={30.5 / HOUR}")
+    assert (len(decoded), table(bench.root)["n"].tolist()) == (30, [16, 16])
+    assert "The same command continues" in outcome.err
+
+
+def test_a_budget_that_starting_up_spends_names_one_that_is_enough(bench, decoded, monkeypatch):
+    sweep = ["-m", "decoder=vanilla,fast_dllm", "task=sudoku", "gen_length=8", "limit=8"]
+    bench.run(*sweep, "hours=1e-9")
+    plan_runs = plan.plan_runs
+
+    def slowly(*arguments):
+        decoded.extend(["starting up"] * 20)
+        return plan_runs(*arguments)
+
+    monkeypatch.setattr(plan, "plan_runs", slowly)
+    [advice] = re.findall(r"give (hours=[\d.]+\d)", bench.run(*sweep, f"hours={10 / HOUR}").err)
+    assert bench.summary()["n"].tolist() == [4, 4]
+    bench.run(*sweep, advice)
+    assert bench.summary()["n"].min() > 4
+
+
+def test_a_smaller_command_after_a_stopped_one_is_complete(bench, decoded, no_figures):
+    assert reproduce(bench, *ONE_TASK, "hours=1e-9").status == 0
+    outcome = reproduce(bench, *ONE_TASK, "limit=5", "speed_items=2")
+    assert (outcome.status, set(table(bench.root)["status"])) == (0, {"complete"}), outcome.err

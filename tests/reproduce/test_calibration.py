@@ -6,13 +6,14 @@ import pytest
 from commandline import read_jsonl
 from reproducing import reproduce, table
 
-from dllm_bench.reproduce.calibration import calibrations
+from dllm_bench.errors import DecodeError
+from dllm_bench.reproduce.calibration import Calibration, calibrations
 from dllm_bench.reproduce.papers import ReproduceOptions
 
 
 @pytest.fixture
 def run_with(bench, tmp_path, no_figures):
-    def run(*overrides, passes=22, **fitted_on):
+    def run(*overrides, passes=22, status=0, **fitted_on):
         methods = {
             "LSP": {"decoder": "lsp"},
             "No floor": {"decoder": "lsp", "decoder.min_margin": 0},
@@ -39,7 +40,7 @@ def run_with(bench, tmp_path, no_figures):
         )
         common = ["paper=ours", "limit=1", "trace_items=0", "model.device=cpu"]
         outcome = reproduce(bench, "-cd", tmp_path, *common, *overrides)
-        assert outcome.status == 0, outcome.err
+        assert outcome.status == status, outcome.err
         return (bench.root / "tables/ours-table1.md").read_text()
 
     return run
@@ -84,3 +85,12 @@ def test_lsp_is_calibrated_on_training_questions_at_full_scale_only():
     assert (found["lsp"].passes, spec.settings.gen_length, spec.task.split) == (68, 128, "train")
     assert (spec.names["model"], spec.decoder.min_margin) == ("llada_8b_instruct", 3)
     assert of("scale=tiny")[0] == of("decoder.min_margin=1")[0] == {}
+
+
+def test_a_calibration_that_fails_to_decode_does_not_fall_back(bench, run_with, monkeypatch):
+    def fail(*_):
+        raise DecodeError("Out of memory.")
+
+    monkeypatch.setattr(Calibration, "fit", fail)
+    assert "give decoder.min_margin= a value" in run_with(status=1).replace("\\", "")
+    assert set(floors(bench.root).values()) == {0}

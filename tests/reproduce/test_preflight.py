@@ -52,7 +52,7 @@ def test_too_little_room_stops_it_before_any_work(bench, monkeypatch, target, fi
     ("names", "free", "status", "shown"),
     [
         ("AAAA", [8e10] * 4, 0, "4 × A"),
-        ("AABB", [8e10] * 4, 0, "These GPUs are different models"),
+        ("AABB", [8e10] * 4, 1, "or give workers=4"),
         ("AAAA", [8e10, 8e10, 1e3, 8e10], 1, "has 0 MB free"),
     ],
 )
