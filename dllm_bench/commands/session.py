@@ -100,6 +100,7 @@ class RunSession:
 
     def trial(self, point: SweepPoint) -> float | list[float]:
         """Run one point of a search, and return its objective."""
+        from dllm_bench.report.objectives import objective_row
         from dllm_bench.report.summary import COLUMNS
 
         spec, settings = point.resolve(), point.command_settings()
@@ -113,12 +114,13 @@ class RunSession:
         for name in set(metrics) - set(COLUMNS):
             raise unknown("objective.metric", name, COLUMNS)
         needs_baseline = tolerance is not None or set(metrics) & AGAINST_BASELINE
-        *_, path = self.run(
-            [point.baseline().resolve(), spec] if needs_baseline else [spec], settings
-        )
+        paths = self.run([point.baseline().resolve(), spec] if needs_baseline else [spec], settings)
+        path = paths[-1]
         if self.failures:
             raise BenchError(f"The search stopped, because a run failed: {self.failures[0]}")
-        [row] = self._rows([path])
+        compared = metrics if tolerance is None else [*metrics, "accuracy_change"]
+        baseline = paths[0] if needs_baseline else None
+        row = objective_row(path, baseline, self.stored[path], compared)
         for name in [*metrics, *["accuracy"] * (tolerance is not None)]:
             if not isinstance(row.get(name), int | float) or row["status"] != "complete":
                 raise ConfigError(
@@ -155,6 +157,7 @@ class RunSession:
 
     def conclude(self, errors: int) -> int:
         """Log to W&B, and return the exit status. `errors` counts the items that failed."""
+        from dllm_bench.report.markup import counted
         from dllm_bench.report.tracking import Tracked, track
 
         for root in sorted({path.parent for path in self.stored}):
@@ -163,9 +166,9 @@ class RunSession:
             track(root, runs, self.settings.wandb)
         if errors:
             logger.error(
-                "%d items failed. Those that the decoder failed count as wrong, and the others "
-                "have no score. The same command retries them.",
-                errors,
+                "%s failed. An item that the decoder failed counts as wrong, and any other has no "
+                "score. The same command retries them.",
+                counted(errors, "item"),
             )
             for path, ids in self.stored.items():
                 log_first_error(RunFolder(path), ids)

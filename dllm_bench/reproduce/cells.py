@@ -196,6 +196,9 @@ class TablePlanner:
             spec.decoder, "routers"
         ):
             unlike.append("its routers' training is not the paper's")
+        accuracy, speed = zip(
+            *(self._accuracy_and_speed(spec, seed) for seed in self._seeds()), strict=True
+        )
         cell = Cell(
             model=model,
             task=task,
@@ -203,10 +206,10 @@ class TablePlanner:
             baseline=baseline,
             published=table.published_for(model, task, method),
             unlike=unlike,
+            accuracy_limit=accuracy[0].settings.limit,
+            speed_limit=speed[0].settings.limit,
+            own_options=list(table.methods[method]),
             **entry.model_dump(include={"score", "items", "unlike_accuracy"}),
-        )
-        accuracy, speed = zip(
-            *(self._accuracy_and_speed(spec, seed) for seed in self._seeds()), strict=True
         )
         return PlannedCell(cell, list(accuracy), list(speed), papers.model)
 

@@ -112,8 +112,6 @@ class RunGroup:
         for baseline in self._baselines:
             baseline.close()
 
-    end_progress = close
-
     def _items_to_time_again(self) -> dict[Path, dict[str, Prompt]]:
         prompts = {run.plan.path: run.prompts for run in self.runs}
         return items_to_time_again([run.plan for run in self.runs], prompts)

@@ -6,7 +6,6 @@ A machine's speed drifts, so two times are compared only if they were taken one 
 import logging
 from collections import defaultdict
 from dataclasses import replace
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,9 @@ from dllm_bench.config.pairs import decoder_class
 from dllm_bench.config.spec import side_by_side
 from dllm_bench.engine.results import Prompt
 from dllm_bench.errors import BenchError
+from dllm_bench.hashing import digest
 from dllm_bench.metrics.baselines import Baselines
-from dllm_bench.metrics.timing import OPENED_TOGETHER_SECONDS
+from dllm_bench.metrics.timing import were_opened_together
 from dllm_bench.runs.decoding import prompt_hash
 from dllm_bench.runs.manifest import manifest_for
 from dllm_bench.runs.plan import Planner
@@ -44,13 +44,20 @@ class PlannedFolder(RunFolder):
         return self._manifest
 
 
+def key_without_code(run: RunFolder) -> str:
+    return digest(run.path.parent, run.manifest["identity"] | {"decoder_code": None})
+
+
 def in_turn_with_baselines(plans: list[RunPlan], planner: Planner) -> list[RunPlan]:
     """Each timed run takes turns with the baseline that its row will be compared with."""
     timed = [plan for plan in plans if plan.identity["timed"]]
     folders = {plan.path.parent for plan in timed}
     stored = {run.path: run for folder in folders for run in planner.stored(folder).runs}
     planned = {plan.path: PlannedFolder(plan, stored.get(plan.path)) for plan in timed}
-    baselines = Baselines([*(stored | planned).values()])
+    # A stored run does not compete with the version of its code that the command names.
+    named = set(map(key_without_code, planned.values()))
+    others = [run for run in stored.values() if key_without_code(run) not in named]
+    baselines = Baselines([*planned.values(), *others])
 
     def with_baseline(plan: RunPlan) -> RunPlan:
         baseline = baselines.of(planned[plan.path]) if plan.path in planned else None
@@ -111,8 +118,7 @@ class StoredTurns:
 def took_turns(runs: list[StoredTurns], prompt: Prompt) -> bool:
     shared = set.intersection(*(run.timing_ids(prompt) for run in runs))
     if shared == {None}:  # the first release stored no ids
-        created = [datetime.fromisoformat(run.folder.manifest["created"]) for run in runs]
-        return (max(created) - min(created)).total_seconds() <= OPENED_TOGETHER_SECONDS
+        return were_opened_together([run.folder for run in runs])
     return bool(shared)
 
 

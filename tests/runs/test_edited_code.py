@@ -58,7 +58,7 @@ def folders(*overrides):
     ("file", "new_runs"),
     [
         ("decoders/fast_dllm.py", {"fast_dllm"}),
-        ("decoders/blockwise.py", {"fast_dllm", "vanilla"}),
+        ("decoders/fixed_steps.py", {"vanilla"}),
         ("decoders/wino.py", set()),
         ("tasks/sudoku.py", {"fast_dllm", "vanilla", "lsp"}),
         ("tasks/generated.py", {"fast_dllm", "vanilla", "lsp"}),

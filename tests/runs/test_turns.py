@@ -134,7 +134,7 @@ def test_a_baseline_that_fails_when_timed_again_keeps_its_answers(bench, decodes
 def test_a_stall_in_a_new_turn_is_timed_again(bench, decodes):
     bench.run(*RUN, "decoder=vanilla", "limit=5")
     decodes.take()
-    decodes.stalls_at = 1
+    decodes.stalls_at = 2  # the first turn
     bench.run(*RUN, "decoder=vanilla,lsp", "limit=5")
     turns = RunFolder(run_of(bench, "vanilla")).turns().values()
     timings = [line for turn in turns for line in turn.values()]
@@ -184,7 +184,7 @@ def first_release_on_a_gpu(bench, monkeypatch):
     monkeypatch.setattr(LladaOrDreamReader, "kernels", kernels)
 
 
-def test_a_gpu_run_of_the_first_release_keeps_its_answers_and_not_its_timings(
+def test_a_gpu_run_of_the_first_release_resumes_and_pools_no_timings(
     bench, first_release_on_a_gpu
 ):
     stored = read_jsonl(run_of(bench, "vanilla") / "samples.jsonl")
@@ -192,7 +192,8 @@ def test_a_gpu_run_of_the_first_release_keeps_its_answers_and_not_its_timings(
     *kept, new = read_jsonl(run_of(bench, "vanilla") / "samples.jsonl")
     assert (len(bench.folders), kept, new["kernels"]) == (2, stored, "static")
     row = bench.summary().set_index("decoder").loc["vanilla"]
-    assert (row["n"], row["tps"]) == (3, pytest.approx(new["answer_tokens"] / new["seconds"]))
+    tokens, seconds = (sum(each[key] for each in stored) for key in ("answer_tokens", "seconds"))
+    assert (row["n"], row["tps"]) == (3, pytest.approx(tokens / seconds))  # of the two alone
     bench.run("task=sudoku", "decoder=lsp", "limit=1")
     assert items_in_turn(run_of(bench, "lsp"), run_of(bench, "vanilla")) == 1
     bench.run("task=sudoku", "decoder=vanilla", "limit=1", "model.kernels=static")
