@@ -47,7 +47,9 @@ def test_a_released_command_gives_the_same_folder(overrides):
     [plan] = plan_runs(resolve_runs([*overrides.split(), *common]))
     [released] = plan.loader.checkpoint.earlier_revisions
     any_size = replace(plan.spec, is_accuracy_run=True)
-    assert replace(plan, spec=any_size, model_revision=released).path.name[-12:] == HASHES[overrides]
+    assert (
+        replace(plan, spec=any_size, model_revision=released).path.name[-12:] == HASHES[overrides]
+    )
 
 
 def test_a_new_option_counts_only_off_its_default():

@@ -184,9 +184,7 @@ def first_release_on_a_gpu(bench, monkeypatch):
     monkeypatch.setattr(LladaOrDreamReader, "kernels", kernels)
 
 
-def test_a_gpu_run_of_the_first_release_resumes_and_pools_no_timings(
-    bench, first_release_on_a_gpu
-):
+def test_a_gpu_run_of_the_first_release_resumes_and_pools_no_timings(bench, first_release_on_a_gpu):
     stored = read_jsonl(run_of(bench, "vanilla") / "samples.jsonl")
     bench.run("-m", "task=sudoku", "decoder=vanilla,fast_dllm", "limit=3")
     *kept, new = read_jsonl(run_of(bench, "vanilla") / "samples.jsonl")
