@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from dllm_bench.runs.workers import Workers
 
 logger = logging.getLogger(__name__)
-AGAINST_BASELINE = {"speedup", "decode_speedup", "latency_ratio", "accuracy_change", "alpha", "r"}
-AGAINST_BASELINE |= {"alpha_fit", "break_even_margin", "break_even_margin_fit", "predicted_speedup"}
+RATIOS_OF_TIME = {"speedup", "decode_speedup", "latency_ratio", "r", "predicted_speedup"}
+RATIOS_OF_TIME |= {"break_even_margin", "break_even_margin_fit"}
+AGAINST_BASELINE = RATIOS_OF_TIME | {"accuracy_change", "alpha", "alpha_fit"}
 
 
 def log_first_error(run: RunFolder, ids: list[str]) -> None:
@@ -63,13 +64,17 @@ class RunSession:
         self._workers = self._workers or self._cleanup.enter_context(Workers(settings))
         return Planner(self._workers.loader)
 
-    def run(self, specs: list[RunSpec], settings: CommandSettings) -> list[Path]:
+    def run(
+        self, specs: list[RunSpec], settings: CommandSettings, compares_times: bool = True
+    ) -> list[Path]:
         """Returns the runs' folders."""
         from dllm_bench.runs.plan import plan_runs
         from dllm_bench.runs.turns import in_turn_with_baselines
 
         planner, budget = self.planner(settings), Budget(settings.hours)
-        plans = in_turn_with_baselines(plan_runs(specs, planner), planner)
+        plans = plan_runs(specs, planner)
+        if compares_times:
+            plans = in_turn_with_baselines(plans, planner)
         self.execute(plans, budget)
         return [plan.path for plan in plans]
 
@@ -114,7 +119,8 @@ class RunSession:
         for name in set(metrics) - set(COLUMNS):
             raise unknown("objective.metric", name, COLUMNS)
         needs_baseline = tolerance is not None or set(metrics) & AGAINST_BASELINE
-        paths = self.run([point.baseline().resolve(), spec] if needs_baseline else [spec], settings)
+        specs = [point.baseline().resolve(), spec] if needs_baseline else [spec]
+        paths = self.run(specs, settings, compares_times=not RATIOS_OF_TIME.isdisjoint(metrics))
         path = paths[-1]
         if self.failures:
             raise BenchError(f"The search stopped, because a run failed: {self.failures[0]}")

@@ -132,7 +132,9 @@ class RunGroup:
         turns = []
         for turn, prompt in enumerate(self._prompts.values()):
             due = [index for index, own in enumerate(items) if prompt.id in own]
-            if due:
+            # A stored item gains nothing from a turn of its own, as when its partner is locked.
+            is_new = any(prompt.id in self._members[index].undecoded for index in due)
+            if len(due) > 1 or (is_new and not attempt):
                 # Each decoder is first as often as any other, so none always meets a cold cache.
                 first = turn % len(due)
                 order = due[first:] + due[:first]
@@ -207,9 +209,8 @@ class RunGroup:
         ]
         timing_id = secrets.token_hex(4)
         for turn in self._turns(items, self._attempt):
-            if len(turn) > 1:
-                self._retimings.append(cast(Items, turn))
-                self._new_turns |= dict.fromkeys(turn, timing_id)
+            self._retimings.append(cast(Items, turn))
+            self._new_turns |= dict.fromkeys(turn, timing_id)
 
     def _store(self, run: OpenRun, results: dict[Key, object]) -> None:
         new_samples = []

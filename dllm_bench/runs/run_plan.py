@@ -47,7 +47,8 @@ class InTurn:
     """Timed runs whose times are compared, so that they must take turns on each item."""
 
     runs: frozenset[Path]
-    first_item: int = 0  # the items before this one need not be timed in turn
+    start: int = 0  # with `stop`, the slice of the items that are timed again if need be
+    stop: int | None = None
 
 
 @dataclass(frozen=True)

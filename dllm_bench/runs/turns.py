@@ -24,11 +24,13 @@ from dllm_bench.runs.run_plan import InTurn, RunPlan
 from dllm_bench.store.folder import ERRORS, RunFolder
 
 logger = logging.getLogger(__name__)
+MOST_TIMED_AGAIN = 64  # items; enough for a ratio, and as many as a paper's table times
 
 
 def all_in_turn(plans: list[RunPlan], first_item: int = 0) -> list[RunPlan]:
     """For runs of which any two are compared."""
-    in_turn = InTurn(frozenset(plan.path for plan in plans), first_item)
+    paths = frozenset(plan.path for plan in plans)
+    in_turn = InTurn(paths, first_item, first_item + MOST_TIMED_AGAIN)
     return [replace(plan, in_turn=in_turn) for plan in plans]
 
 
@@ -63,7 +65,8 @@ def in_turn_with_baselines(plans: list[RunPlan], planner: Planner) -> list[RunPl
         baseline = baselines.of(planned[plan.path]) if plan.path in planned else None
         if not baseline or baseline.path == plan.path:
             return plan
-        plan = replace(plan, in_turn=InTurn(frozenset({plan.path, baseline.path})))
+        pair = frozenset({plan.path, baseline.path})
+        plan = replace(plan, in_turn=InTurn(pair, stop=MOST_TIMED_AGAIN))
         if baseline.path in planned or not baseline.manifest["identity"]["timed"]:
             return plan
         return replace(plan, stored_baseline=plan_stored_baseline(baseline, plan, planner))
@@ -142,7 +145,7 @@ def items_to_time_again(
         }
         for in_turn, items in compared.items():
             runs = [run for path, run in stored.items() if path in in_turn.runs]
-            for prompt in items[in_turn.first_item :]:
+            for prompt in items[in_turn.start : in_turn.stop]:
                 present = [run for run in runs if run.will_have(prompt)]
                 if len(present) < 2 or took_turns(present, prompt):
                     continue

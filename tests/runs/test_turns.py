@@ -98,6 +98,13 @@ def test_a_stored_baseline_gets_no_new_items_and_keeps_its_config(bench, decodes
     assert items_in_turn(vanilla, run_of(bench, "lsp")) == 2
 
 
+def test_only_a_sample_of_a_long_run_is_timed_again(bench, decodes, monkeypatch):
+    monkeypatch.setattr("dllm_bench.runs.turns.MOST_TIMED_AGAIN", 2)
+    for decoder in ("vanilla", "lsp"):
+        bench.run(*RUN, f"decoder={decoder}")
+    assert (items_in_turn(*bench.folders), decodes.take().count("Vanilla")) == (2, 3 + 2)
+
+
 def test_two_runs_that_were_timed_apart_are_timed_again_within_a_budget(bench, decodes):
     for decoder in ("lsp", "vanilla"):
         bench.run(*RUN, "limit=6", f"decoder={decoder}")
@@ -146,6 +153,9 @@ def test_a_baseline_that_another_process_holds_stops_nothing(bench, decodes):
     bench.run(*RUN, "decoder=vanilla")
     with open_run(bench.folder):
         assert "The baseline is not timed again" in bench.run(*RUN, "decoder=lsp").err
+        decodes.take()
+        bench.run(*RUN, "decoder=lsp")
+        assert not decodes.take()
     bench.run(*RUN, "decoder=lsp")
     assert items_in_turn(*bench.folders) == 3
 
