@@ -17,6 +17,7 @@ BATCH_SIZE, TRACED_ITEMS = 16, 8
 # Keys that leave a cell comparable with the paper's.
 HARMLESS = {
     *("limit", "batch_size", "trace_items", "data_root", "model.device", "task.allow_unsandboxed"),
+    "model.allow_unknown_keys",
 }
 OWN_KEYS = {*Choices.model_fields, *LISTS, "routers"}
 SUBSTITUTED = "the model is substituted"

@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from dllm_bench.errors import BenchError
 from dllm_bench.report.summary import readable_runs
-from dllm_bench.report.tracking import Tracked, track
+from dllm_bench.report.tracking import track_tables
 from dllm_bench.report.writing import Report, write_report
 from dllm_bench.reproduce.calibration import calibrate, calibrations
 from dllm_bench.reproduce.cells import PlannedCell, PlannedTable
@@ -183,16 +183,6 @@ class Pipeline:
             return None
         return write_report(self._folder, readable_runs(self._folder)[0])
 
-    def _track(self, report: Report) -> None:
-        tracked: dict[Path, Tracked] = {}
-        for table in self._tables:
-            figures = report.sections[table.name].figures
-            for plan in (plan for cell in table.cells for plan in self._plans.get(cell, [])):
-                if (plan.path / MANIFEST).exists():
-                    own = [figure.png for figure in figures if plan.path in figure.runs]
-                    tracked.setdefault(plan.path, Tracked(plan.path, table.name, own))
-        track(self._folder, tracked.values(), self._options.command.wandb)
-
     def _conclude(self, report: Report | None, time_up: str | None) -> int:
         failed = 0
         # A cell that the budget cut short is no failure.
@@ -204,7 +194,8 @@ class Pipeline:
             if report:
                 print(results_text(report.results[table.name]), flush=True)
         if report:
-            self._track(report)
+            names = [table.name for table in self._tables]
+            track_tables(self._folder, report, names, self._options.command.wandb)
             logger.info("Open %s", self._folder / "report.html")
         if failed:
             logger.error(
