@@ -11,8 +11,8 @@ from dllm_bench.hashing import digest
 from dllm_bench.metrics.likeness import (
     Aspect,
     decoder_options,
+    unlike_keys,
     unlike_sampling,
-    unlike_settings,
     why_unlike,
 )
 from dllm_bench.metrics.run_data import RunData
@@ -97,7 +97,8 @@ class Baselines:
             return None
 
         def distance(other: RunFolder) -> int:
-            return len(unlike_settings(self._read(run), self._read(other)))
+            is_other_seed = run.manifest["config"]["seed"] != other.manifest["config"]["seed"]
+            return len(unlike_keys(run.manifest, other.manifest)) + is_other_seed
 
         return min(found, key=distance, default=None)
 

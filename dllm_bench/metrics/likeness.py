@@ -36,13 +36,14 @@ def why_unlike(
 
     `ignoring` holds the options that are meant to differ, such as the knob of a frontier.
     """
-    if differences := unlike_settings(run, other, ignoring):
+    differences = unlike_settings(run, other, ignoring)
+    if differences:
         return f"They differ in {' and '.join(differences)}."
-    if aspect is Aspect.COUNTS:
-        return unlike_prompts(run, other)
+    if have_other_prompts(run, other):
+        return "Their prompts differ. Run both again with one command."
     if aspect is Aspect.SCORES:
-        return unlike_prompts(run, other) or unlike_grading(run, other)
-    return unlike_prompts(run, other) or unlike_timing(run, other)
+        return unlike_grading(run, other)
+    return unlike_timing(run, other) if aspect is Aspect.TIMES else None
 
 
 def flat_conditions(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -77,24 +78,27 @@ def difference_text(key: str, ours: Any, theirs: Any) -> str:
     return f"{name} ({first} against {second})"
 
 
-def unlike_settings(run: RunData, other: RunData, ignoring: Collection[str] = ()) -> list[str]:
-    ours, theirs = flat_conditions(run.manifest), flat_conditions(other.manifest)
+def unlike_keys(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+    """The conditions and sampling options in which two manifests differ, besides the seeds."""
+    ours, theirs = flat_conditions(first), flat_conditions(second)
     # Two protocols that set the same values give the same answers.
     keys = [key for key in ours | theirs if key != "protocol" and ours.get(key) != theirs.get(key)]
-    keys += [key for key in unlike_sampling(run.manifest, other.manifest) if key not in ignoring]
-    ours |= decoder_options(run.manifest)
-    theirs |= decoder_options(other.manifest)
+    return keys + unlike_sampling(first, second)
+
+
+def unlike_settings(run: RunData, other: RunData, ignoring: Collection[str] = ()) -> list[str]:
+    keys = [key for key in unlike_keys(run.manifest, other.manifest) if key not in ignoring]
+    ours = flat_conditions(run.manifest) | decoder_options(run.manifest)
+    theirs = flat_conditions(other.manifest) | decoder_options(other.manifest)
     differences = [difference_text(key, ours.get(key), theirs.get(key)) for key in keys]
     if set(run.seeds).isdisjoint(other.seeds):
         differences.append(difference_text("seed", run.seeds[0], other.seeds[0]))
     return differences
 
 
-def unlike_prompts(run: RunData, other: RunData) -> str | None:
-    shared = run.samples.keys() & other.samples.keys()
-    if any(run.samples[key]["prompt_hash"] != other.samples[key]["prompt_hash"] for key in shared):
-        return "Their prompts differ. Run both again with one command."
-    return None
+def have_other_prompts(run: RunData, other: RunData) -> bool:
+    keys = run.samples.keys() & other.samples.keys()
+    return any(run.samples[key]["prompt_hash"] != other.samples[key]["prompt_hash"] for key in keys)
 
 
 def graders_of(run: RunData) -> set[str]:

@@ -73,7 +73,8 @@ def overlap_lines(changes: ItemChanges) -> list[str]:
     lines = [f"{common}. Answers that differ: {len(changes.differing)}."]
     if changes.other_prompts:
         lines.append(f"Items whose prompt differs between the runs: {changes.other_prompts}.")
-    if differences := unlike_settings(*changes.runs):
+    differences = unlike_settings(*changes.runs)
+    if differences:
         lines.append(
             f"The runs differ in {' and '.join(differences)}, so this does not compare the "
             "decoders alone."

@@ -178,7 +178,8 @@ def check_comparable(quantity: Quantity, runs: list[RunData], own_options: list[
     is_score = quantity.source == "scores"
     aspect = Aspect.SCORES if is_score else Aspect.TIMES if quantity.is_timed else Aspect.COUNTS
     for run in runs:
-        if reason := why_unlike(runs[0], run, aspect, own_options):
+        reason = why_unlike(runs[0], run, aspect, own_options)
+        if reason:
             raise NoEvidence(f"the methods are not comparable. {reason.removesuffix('.')}")
     # An answer that was not graded still has its counts and its timing.
     if max(run.error_share if is_score else run.undecoded_share for run in runs) > MOST_ERRORS:

@@ -104,14 +104,14 @@ def host_notes(outside_shares: Iterable[float | None]) -> list[str]:
     ]
 
 
-def release_notes(results: Results) -> list[str]:
-    """A ratio never mixes two releases, but a reader may compare the rows' own speeds."""
+def setup_notes(results: Results) -> list[str]:
+    """A ratio never mixes two devices or releases, but a reader may compare the rows' speeds."""
     for rows in results.by_panel().values():
-        releases = {row.facts["release"] for row in measured_rows(rows)}
-        if len(releases) > 1:
+        setups = {"{device} under {release}".format_map(row.facts) for row in measured_rows(rows)}
+        if len(setups) > 1:
             return [
-                f"The rows were timed under different releases ({'; '.join(sorted(releases))}), "
-                "so compare their speed-ups and not their TPS."
+                f"Not all rows were timed in the same way ({'; '.join(sorted(setups))}), so "
+                "compare their speed-ups and not their TPS."
             ]
     return []
 
@@ -156,7 +156,7 @@ def shared_notes(results: Results) -> list[str]:
         notes.append(TIMED_APART)
     if any(row.coverage.undecoded_share for row in results.rows):
         notes.append(NOT_ALL_DECODED)
-    notes += row_notes(results) + release_notes(results)
+    notes += row_notes(results) + setup_notes(results)
     counts = (sum(row.facts[key] for row in rows) for key in ("retimed_items", "stalled_items"))
     return notes + stall_notes(*counts) + host_notes(row.facts["outside_device"] for row in rows)
 
@@ -188,7 +188,8 @@ def under_main_table(results: Results, reasons: list[str]) -> list[str]:
         )
     if any(cell.score in JUDGED for cell in cells):
         notes.append("For stories the accuracy column holds the judge's mean score, from 1 to 5.")
-    if judges := comma_list(row.facts["judge"] for row in rows if row.facts["judge"]):
+    judges = comma_list(row.facts["judge"] for row in rows if row.facts["judge"])
+    if judges:
         notes.append(f"The model that answered as the judge: {judges}.")
     verdicts = (verdict_on(row, metric) for row in results.rows for metric in grid.columns)
     if any(verdict and verdict.word != NOT_COMPARABLE for verdict in verdicts):

@@ -45,7 +45,8 @@ def about_items(run: RunData) -> list[str]:
             f"Its numbers leave out {counted(run.unasked, 'stored answer')} beyond the limit that "
             "was asked for."
         )
-    if reason := unlike_grading(run):
+    reason = unlike_grading(run)
+    if reason:
         remarks.append(f"It has no score, since its answers were not graded alike. {reason}")
     return remarks
 

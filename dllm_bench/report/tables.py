@@ -175,9 +175,17 @@ def long_table(
     results: Results, metrics: list[Any], cell: Callable[[Result, Any], Lines]
 ) -> tuple[list[Column], list[list[list[Lines]]]]:
     """A row for each cell. A column that is empty throughout is left out."""
-    labels = ("Model", "Task", "Method")
+    labels = ("Model", "Task", "Method", "Baseline")
+    panels = results.by_panel().values()
+    names_baselines = any(len({row.cell.baseline for row in rows} - {None}) > 1 for rows in panels)
+
+    def names(cell: Cell) -> dict[str, Lines]:
+        baseline = cell.baseline if names_baselines else None
+        texts = (*cell.key, baseline or "")
+        return {heading: [text] for heading, text in zip(labels, texts, strict=True)}
+
     rows = [
-        {heading: [text] for heading, text in zip(labels, row.cell.key, strict=True)}
+        names(row.cell)
         | {METRICS[metric][0]: cell(row, metric) for metric in metrics}
         | {heading: [text] for heading, text in counts(row).items()}
         for row in results.rows

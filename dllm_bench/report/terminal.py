@@ -89,11 +89,20 @@ def row_notes(frame: pd.DataFrame) -> list[str]:
     return remark_notes((name(row), row["notes"]) for row in rows if row["notes"])
 
 
+def tie_breakers(frame: pd.DataFrame) -> list[str]:
+    """The further columns that it takes to tell all the rows apart."""
+    described = ["decoder", *dict.fromkeys((*NAMING, *CONDITIONS))]
+    added: list[str] = []
+    for name in ("folder", "run"):
+        if frame[name].nunique() > 1 and frame.duplicated(described + added).any():
+            added.append(name)
+    return added
+
+
 def render(frame: pd.DataFrame) -> str:
     shown = SHOWN | {name: (name, ".1f") for name in frame.columns if name not in COLUMNS}
     shown |= {name: (name, "") for name in CONDITIONS if frame[name].nunique() > 1}
-    if frame.duplicated(["decoder", *NAMING, "protocol", "stop_at_eos", "dtype"]).any():
-        shown |= {name: (name, "") for name in ("folder", "run") if frame[name].nunique() > 1}
+    shown |= {name: (name, "") for name in tie_breakers(frame)}
     rows = frame.to_dict("records")
     columns = {
         heading: cells

@@ -44,6 +44,13 @@ def test_each_setting_of_a_sweep_has_its_own_baseline(tmp_path, option):
     }
 
 
+def test_a_table_with_two_baselines_names_each_rows_own(bench):
+    for decoder in ("vanilla", "mine"):
+        write_sweep_run(bench.root, decoder, decoder)
+        write_sweep_run(bench.root, f"{decoder}-hot", decoder, options={"temperature": 2.0})
+    assert "| mine temperature=2.0 | vanilla temperature=2.0 |" in report(bench)[3]
+
+
 def test_a_swept_value_that_is_one_decoders_default_finds_its_baseline(tmp_path):
     write_sweep_run(tmp_path, "vanilla", "vanilla")
     write_sweep_run(tmp_path, "vanilla-8", "vanilla", options={"block_length": 8})
