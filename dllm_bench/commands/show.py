@@ -124,7 +124,7 @@ def show_decoded(overrides: list[str], own: dict[str, str]) -> Shown:
         if any(other.settings.seed != spec.settings.seed for other in specs):
             changed["seed"] = spec.settings.seed
         try:
-            if item and not isinstance(grader := spec.task.make_grader(), StoryGrader):
+            if item and not isinstance(grader := spec.task.chosen_grader(), StoryGrader):
                 grader.check()
                 correct = spec.task.grade(item.row, str(arrays["text"])).correct
         except BenchError as error:
