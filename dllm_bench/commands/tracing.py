@@ -13,7 +13,7 @@ from dllm_bench.engine.loop import Engine, named_prompts
 from dllm_bench.engine.pairing import check_pair
 from dllm_bench.engine.results import Prompt
 from dllm_bench.engine.settings import EngineSettings
-from dllm_bench.errors import BenchError
+from dllm_bench.errors import BenchError, DecodeError
 from dllm_bench.models.hardware import devices_name
 from dllm_bench.models.loading import ModelLoader
 from dllm_bench.models.model import Model
@@ -67,8 +67,10 @@ def trace_stored(run: RunFolder, id: str) -> Traced:
         settings = EngineSettings.checked({key: config[key] for key in EngineSettings.model_fields})
         prompt = checked_prompt(loader, decoder, settings, run.read(ITEMS)[id]["prompt"], id)
         return trace(loader.load(), decoder, settings, prompt)
+    except DecodeError:
+        raise  # it names the line at fault, which the advice below would not cure
     except BenchError as error:
         raise BenchError(
             f"{run.path.name} has no trace of this item, and it cannot be decoded again: {error} "
             "A decoder of your own needs its --config-dir."
-        ) from None
+        ) from error

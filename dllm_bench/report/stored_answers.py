@@ -114,7 +114,7 @@ def failed(answer: Answer, error: Line) -> Answer:
 
 def read_answers(runs: tuple[Path, ...], score: str) -> dict[str, Answer]:
     """By SEED/ID, as the runs of several seeds are pooled."""
-    answers = {}
+    answers: dict[str, Answer] = {}
     for run in map(RunFolder, runs):
         try:
             answers |= {f"{own.seed}/{own.id}": own for own in answers_of_run(run, score)}

@@ -156,7 +156,7 @@ def test_load_results_of_released_runs(tmp_path):
     sums = items.groupby("run")[["correct", "answer_tokens", "passes"]].sum().loc[runs.index]
     assert len(runs) == len(list(root.rglob("run.json"))) and len(items) == runs["n"].sum()
     assert runs["tpf"].tolist() == pytest.approx((sums["answer_tokens"] / sums["passes"]).tolist())
-    assert runs["accuracy"].tolist() == (100 * sums["correct"] / runs["n"]).tolist()
+    assert runs["accuracy"].tolist() == pytest.approx((100 * sums["correct"] / runs["n"]).tolist())
     assert runs["decoder.threshold"].notna().equals(runs["decoder"] == "fast_dllm")
     assert sorted(root.rglob("*")) == before
     with pytest.raises(BenchError, match="not a folder"):

@@ -34,7 +34,7 @@ class Points:
 
     def draw(self, axes: Axes, row: Result, across: Estimate, up: Estimate) -> None:
         name = series_of(row)
-        look = self._styles[name] | {"linestyle": ""}
+        look: dict[str, Any] = self._styles[name] | {"linestyle": ""}
         if self._names_settings:
             markers = list(dict.fromkeys([look["marker"], *MARKERS]))
             look["marker"] = markers[self._methods[name].index(method_of(row))]
