@@ -24,7 +24,7 @@ NOT_ALL_DECODED = (
     "§ Some items ended in an error, so this is measured on the others alone. If the failed items "
     "were the hardest, it flatters the decoder."
 )
-TWO_RUNS_DIFFER = "Own answers that differ, batched and timed"
+TWO_RUNS_DIFFER = "Differ from own batched run"
 LONGEST_LIST = 400
 MOST_OUTSIDE_DEVICE = 10  # percent of wall time; published gains are often of this size
 

@@ -150,7 +150,7 @@ def test_the_column_that_compares_a_decoder_with_itself_says_so(tmp_path):
     base, ours = grid.cells
     cells = [base, ours.model_copy(update={"speed_runs": base.speed_runs})]
     table = paired_table(measure(grid.model_copy(update={"cells": cells}), tmp_path))
-    assert table.columns[-1].heading == "Own answers that differ, batched and timed"
+    assert table.columns[-1].heading == "Differ from own batched run"
     assert "not with the baseline" in " ".join(table.notes)
     assert "stop_at_eos" not in table.protocol and "builtin:" not in table.protocol
 
