@@ -39,7 +39,7 @@ class PlannedFolder(RunFolder):
 
     def __init__(self, plan: RunPlan, stored: RunFolder | None) -> None:
         super().__init__(plan.path)
-        self._manifest = manifest_for(plan, stored and stored.manifest)
+        self._manifest = manifest_for(plan, stored.manifest if stored else None)
 
     @cached_property
     def manifest(self) -> dict[str, Any]:

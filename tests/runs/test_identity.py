@@ -47,9 +47,8 @@ def test_a_released_command_gives_the_same_folder(overrides):
     [plan] = plan_runs(resolve_runs([*overrides.split(), *common]))
     [released] = plan.loader.checkpoint.earlier_revisions
     any_size = replace(plan.spec, is_accuracy_run=True)
-    assert (
-        replace(plan, spec=any_size, model_revision=released).path.name[-12:] == HASHES[overrides]
-    )
+    as_released = replace(plan, spec=any_size, model_revision=released)
+    assert as_released.path.name[-12:] == HASHES[overrides]
 
 
 def test_a_new_option_counts_only_off_its_default():
