@@ -14,6 +14,7 @@ from scipy import stats
 
 from dllm_bench import BenchError, load_results
 from dllm_bench.report.diff import columns_of
+from dllm_bench.store.folder import find_runs
 
 FORMATS = Path(__file__).parents[1] / "formats"
 LSP, VANILLA = sorted(FORMATS.glob("v1/runs/lsp-table1-tiny/tiny_masked-*"))
@@ -157,7 +158,9 @@ def test_load_results_of_released_runs(tmp_path):
     assert len(runs) == len(list(root.rglob("run.json"))) and len(items) == runs["n"].sum()
     assert runs["tpf"].tolist() == pytest.approx((sums["answer_tokens"] / sums["passes"]).tolist())
     assert runs["accuracy"].tolist() == pytest.approx((100 * sums["correct"] / runs["n"]).tolist())
-    assert runs["decoder.threshold"].notna().equals(runs["decoder"] == "fast_dllm")
+    options = {run.path.name: run.manifest["config"]["decoder"] for run in find_runs(root)}
+    thresholds = {name: own["threshold"] for name, own in options.items() if own.get("threshold")}
+    assert thresholds and runs["decoder.threshold"].dropna().to_dict() == thresholds
     assert sorted(root.rglob("*")) == before
     with pytest.raises(BenchError, match="not a folder"):
         load_results(root / "none")
