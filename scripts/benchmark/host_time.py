@@ -1,0 +1,198 @@
+"""The host's CPU time between two passes, for each decoder, at the real lengths and with no GPU.
+
+The engine, the decoders, the routers and the static pass's preparation are the product's own.
+What a GPU would compute is taken out, but its launches are kept: the layers do not run, logits are
+drawn over a few tokens in as many chunks as LLaDA's need, and LBS runs on one position an item.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from random import Random
+from statistics import median
+from tempfile import TemporaryDirectory
+from time import thread_time
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dllm_bench.api import load_decoder, load_model
+from dllm_bench.engine.decoder import BaseDecoder
+from dllm_bench.engine.loop import Engine
+from dllm_bench.engine.masked import device_rows, statistics
+from dllm_bench.engine.results import Prompt
+from dllm_bench.engine.settings import EngineSettings
+from dllm_bench.errors import DecodeError
+from dllm_bench.models.model import MaskedModel
+from dllm_bench.models.segment import Segment
+from dllm_bench.models.static.masked import StaticTransformer
+from dllm_bench.routers.networks import BlockSelector, PositionSelector
+from dllm_bench.routers.packed_lbs import PackedLbs
+from dllm_bench.routers.storage import router_path, save_router
+from scripts.benchmark import shapes
+from scripts.benchmark.timing import OwnTime, Samples, Timer, ratios, section, summarised
+
+CPU = torch.device("cpu")
+SHAPE = replace(shapes.LLADA, vocabulary=8, width=8, layers=1, heads=1, kv_heads=1, ffn_width=8)
+END, MASK, WORD = 0, 1, 2
+SIZES = ((100, 256), (1000, 512))  # of a prompt and its canvas
+BATCHES = (1, 16)
+MAX_ROWS = 1 << 15  # of one pass
+PASSES = 48  # of each decoder in a round, which is several blocks
+SURE_SHARE = 0.25  # of the predictions, which gives Fast-dLLM a TPF of about 3
+MIN_BLOCK, MAX_BLOCK = 8, 64  # of the blocks that LBS chooses
+BASELINE = "Fast-dLLM, dual cache"
+DECODERS: dict[str, tuple[str, dict[str, Any]]] = {
+    BASELINE: ("fast_dllm", {"cache": "dual"}),
+    "Fast-dLLM": ("fast_dllm", {}),
+    "EB-Decode, dual cache": ("eb_decode", {"cache": "dual"}),
+    "EB-Decode, prefix cache": ("eb_decode", {"cache": "prefix"}),
+    "WINO": ("wino", {}),
+}
+JUDGED = ("EB-Decode, dual cache", "EB-Decode, prefix cache", "WINO")
+Measured = dict[tuple[int, int, int], dict[str, Samples]]  # by prompt, canvas and batch
+
+
+class Enough(BaseException):
+    """Ends a round. The engine would take an Exception for the model's fault."""
+
+
+class IdleNetwork(StaticTransformer):
+    """It prepares each pass as the static pass does, computes nothing, and notes the time."""
+
+    def __init__(self) -> None:
+        super().__init__(shapes.random_network(SHAPE, CPU, torch.float32))
+        self.starts: list[float] = []  # the CPU time at which each pass began
+        self._random = np.random.default_rng(0)
+        self._hidden_states = torch.zeros(MAX_ROWS, SHAPE.width)
+        self._logits = torch.zeros(MAX_ROWS, SHAPE.vocabulary)
+        is_sure = self._random.random(len(self._logits)) < SURE_SHARE
+        self._logits[:, WORD] = torch.from_numpy(np.where(is_sure, 6.0, 1.0))
+
+    def hidden(self, segments: Sequence[Segment]) -> Tensor:
+        self.starts.append(thread_time())
+        if len(self.starts) > PASSES:
+            raise Enough
+        return super().hidden(segments)
+
+    def head(self, hidden: Tensor) -> Tensor:
+        first = self._random.integers(len(self._logits) - len(hidden))
+        return self._logits[first : first + len(hidden)].clone()
+
+    def _compute(self, shape: Any, *_: Any) -> Tensor:
+        return self._hidden_states[: shape.tokens]
+
+
+def idle_model() -> MaskedModel:
+    tiny = load_model("tiny_masked", "cpu")
+    assert isinstance(tiny, MaskedModel)
+    card = replace(tiny.card, vocabulary=SHAPE.vocabulary, mask_id=MASK, end_ids=(END,))
+    return MaskedModel(card, (CPU,), torch.float32, IdleNetwork())
+
+
+@contextmanager
+def without_device_arithmetic() -> Iterator[None]:
+    real_lbs = PackedLbs.__call__
+    random = Random(0)
+
+    def drawn_lbs(
+        lbs: PackedLbs, entropy: Tensor, embeddings: Tensor, lengths: list[int]
+    ) -> Tensor:
+        items = len(lengths)
+        real_lbs(lbs, entropy[:items], embeddings[:items], [1] * items)
+        blocks = [random.randint(MIN_BLOCK, MAX_BLOCK) for _ in lengths]
+        leads = [block - np.arange(length) for block, length in zip(blocks, lengths, strict=True)]
+        return torch.from_numpy(np.concatenate(leads, dtype=np.float32))
+
+    def scaled(values: int) -> int:
+        return values * SHAPE.vocabulary // shapes.LLADA.vocabulary
+
+    with (
+        mock.patch.object(PackedLbs, "__call__", drawn_lbs),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        mock.patch.object(statistics, "VALUES_ON_A_GPU", scaled(statistics.VALUES_ON_A_GPU)),
+        mock.patch.object(device_rows, "VALUES_AT_ONCE", scaled(device_rows.VALUES_AT_ONCE)),
+    ):
+        yield
+
+
+def write_routers(model: MaskedModel, folder: Path, length: int) -> None:
+    """Their weights are random, so LPS gets a threshold that it never reaches."""
+    header = {
+        "model_revision": model.card.checkpoint.revision,
+        "length": length,
+        "calibration": {"threshold": 1.0},
+    }
+    sizes = {"model_width": SHAPE.width, "length": length}
+    lbs_header = header | {"kind": "lbs", "sizes": sizes}
+    save_router(router_path(folder, "lbs", length), BlockSelector(**sizes), lbs_header)
+    lps_header = header | {"kind": "lps", "sizes": {}}
+    save_router(router_path(folder, "lps", length), PositionSelector(), lps_header)
+
+
+def seconds_between_passes(
+    model: MaskedModel, decoder: BaseDecoder, prompt: int, canvas: int, batch: int
+) -> OwnTime:
+    """The mean, so that a rare but slow pass counts. The first pass starts every item."""
+    network: Any = model.network
+    network.starts.clear()
+    settings = EngineSettings(gen_length=canvas, batch_size=batch)
+    engine = Engine(model, decoder, settings)
+    prompts = [Prompt(str(index), [WORD] * (prompt - index % 16)) for index in range(4 * batch)]
+    with suppress(Enough):
+        for _, outcome in engine.run(prompts):
+            if isinstance(outcome, DecodeError):
+                raise outcome
+    return OwnTime((network.starts[-1] - network.starts[1]) / (PASSES - 1))
+
+
+def host_times(prompt: int, canvas: int, batch: int, rounds: int) -> dict[str, Samples]:
+    """By decoder, in seconds. The decoders take turns in each round."""
+    model = idle_model()
+    with TemporaryDirectory() as folder, without_device_arithmetic():
+        write_routers(model, Path(folder), canvas)
+        cases = {}
+        for label, (name, options) in DECODERS.items():
+            routers = {"routers": folder} if name == "eb_decode" else {}
+            decoder = load_decoder(name, **options, **routers)
+            cases[label] = partial(seconds_between_passes, model, decoder, prompt, canvas, batch)
+        return Timer(CPU, rounds).in_turn(cases)
+
+
+def measured(rounds: int) -> Measured:
+    """It takes one thread, since only the calling thread's CPU time is counted."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        cases = [(*size, batch) for size in SIZES for batch in BATCHES]
+        return {case: host_times(*case, rounds) for case in cases}
+    finally:
+        torch.set_num_threads(threads)
+
+
+def worst_ratio(results: Measured) -> float:
+    return max(
+        median(ratios(times[label], times[BASELINE]))
+        for times in results.values()
+        for label in JUDGED
+    )
+
+
+def table(results: Measured) -> str:
+    rows = [
+        {
+            "Prompt + canvas": f"{prompt} + {canvas}",
+            "Batch": batch,
+            "Decoder": label,
+            "ms": summarised(seconds, 1000),
+            f"× {BASELINE}": summarised(ratios(seconds, times[BASELINE])),
+        }
+        for (prompt, canvas, batch), times in results.items()
+        for label, seconds in times.items()
+    ]
+    return section("Host time between passes, in CPU time", rows)
