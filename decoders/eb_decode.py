@@ -1,12 +1,12 @@
 """EB-Decode (arXiv 2609.16450): routers choose each block (LBS) and its final tokens (LPS)."""
 
-from collections.abc import Callable
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import Field, PrivateAttr
 
-from dllm_bench.decoder_api import Canvas, Decoding, Flags, Floats, Integers, Prediction
+from dllm_bench.decoder_api import Batched, Canvas, Decoding, Flags, Floats, Integers, Prediction
 from dllm_bench.decoders.blockwise import Blockwise
 
 if TYPE_CHECKING:
@@ -25,36 +25,40 @@ class EbDecode(Blockwise):
     lps_threshold: float | None = Field(None, ge=0, le=1)  # None uses the calibrated one
     routers: str | None = None
 
-    _readiness: Callable[[Prediction], Floats] = PrivateAttr()
-    _is_final: Callable[[Prediction, Integers], Flags] = PrivateAttr()
+    _readiness: Batched[Floats] = PrivateAttr()  # LBS, of the masks
+    _is_final: Batched[Flags] = PrivateAttr()  # LPS, of the open positions and their block
 
     def decode(self, canvas: Canvas) -> Decoding:
         while canvas.has_masks():
             masks = yield canvas.predict(refresh=self.needs_cache)
-            block = self.choose_block(canvas, masks)
-            canvas.commit(self.settled(masks.at(block), block))
+            block = yield from self.choose_block(canvas, masks)
+            canvas.commit((yield from self.settled(masks.at(block), block)))
             while canvas.has_masks(block):
                 open = yield canvas.predict(block, window=self.window(canvas, block))
-                canvas.commit(self.settled(open, block))
+                canvas.commit((yield from self.settled(open, block)))
 
-    def choose_block(self, canvas: Canvas, masks: Prediction) -> Integers:
+    def choose_block(self, canvas: Canvas, masks: Prediction) -> Generator[Any, Any, Integers]:
         if len(masks) <= self.min_block:
             return masks.positions
         fall_back = masks.positions[: self.block_length]
         if not self.lbs:
             return fall_back
-        is_ready = self._readiness(masks) > self.lbs_threshold
+        readiness = yield from self._readiness.in_batch(masks)
+        is_ready = readiness > self.lbs_threshold
         if self.skip_end_tokens:
-            is_ready &= ~np.isin(masks.tokens, canvas.end_ids)
+            for end_id in canvas.end_ids:
+                is_ready &= masks.tokens != end_id
         block = masks.positions[is_ready]
         if self.max_gap and len(gaps := np.flatnonzero(np.diff(block) > self.max_gap)):
             block = block[: gaps[0] + 1]
         return block if len(block) >= max(1, self.min_block) else fall_back
 
-    def settled(self, open: Prediction, block: Integers) -> Prediction:
-        chosen = open.score() >= self.threshold
+    def settled(self, open: Prediction, block: Integers) -> Generator[Any, Any, Prediction]:
+        score = open.score()
+        chosen = score >= self.threshold
         if self.lps:
-            chosen |= self._is_final(open, block) & np.isfinite(open.score())
+            is_final = yield from self._is_final.in_batch(open, block)
+            chosen |= is_final & np.isfinite(score)
         return open[chosen] if chosen.any() else open.best(1)
 
     def find_routers(self, card: "ModelCard", gen_length: int) -> dict[str, Any]:

@@ -31,10 +31,10 @@ class Klass(Decoder):
             while canvas.has_masks(block):
                 ahead = yield canvas.predict(with_next)
                 open = ahead.at(block)
-                is_stable = open.probabilities.reduce(kl_divergence, *before) < self.kl_threshold
+                divergence = yield from open.probabilities.batched_reduce(kl_divergence, *before)
                 before = [ahead.probabilities]
-                streaks = stable_passes[open.positions] = (
-                    stable_passes[open.positions] + 1
-                ) * is_stable
+                is_stable = divergence < self.kl_threshold
+                streaks = np.where(is_stable, stable_passes[open.positions] + 1, 0)
+                stable_passes[open.positions] = streaks
                 is_ready = (streaks >= self.history) & (open.score() > self.threshold)
                 canvas.commit(open[is_ready] if is_ready.any() else open.best(1))

@@ -34,7 +34,7 @@ def is_user_code(frame: FrameType, module: str) -> bool:
     """The package of `module` is the user's even if it is installed."""
     name = frame.f_globals.get("__name__", "")
     package = name.partition(".")[0]
-    if package == "dllm_bench":
+    if package in ("dllm_bench", "hydra_plugins"):
         return name.startswith(EXTENSIBLE)
     if package == module.partition(".")[0]:
         return True

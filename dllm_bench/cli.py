@@ -11,8 +11,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from dllm_bench.blame import located, places_of
 from dllm_bench.config.groups import user_configs
-from dllm_bench.errors import BenchError, ConfigError, unknown
+from dllm_bench.errors import BenchError, ConfigError, DecodeError, unknown, wants_tracebacks
 from dllm_bench.runs.termination import stops_on_sigterm
 
 logger = logging.getLogger(__name__)
@@ -107,6 +108,9 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argumen
     ):
         command = subparsers.add_parser(name, help=purpose)
         command.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    subparsers.choices["check"].add_argument(
+        "-m", "--multirun", action="store_true", help=argparse.SUPPRESS
+    )
     subparsers.add_parser("list", help="show the models, decoders and tasks")
     for name in ("reproduce", "frontier", "show", "check", "list", "regrade", "train-routers"):
         subparsers.choices[name].add_argument(
@@ -165,12 +169,18 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         return dispatch(sys.argv[1:] if arguments is None else arguments)
     except BenchError as error:
-        if os.environ.get("DLLM_BENCH_TRACEBACK"):
+        if wants_tracebacks():
+            if isinstance(error, DecodeError) and error.traceback and not error.__cause__:
+                error.add_note(error.traceback)  # all that is left of a worker's or a pass's error
             raise
         logger.error("error: %s", error)
         return 2 if isinstance(error, ConfigError) else 1
-    except KeyboardInterrupt:
-        logger.error("\nInterrupted. Finished items are kept, and the same command resumes.")
+    except KeyboardInterrupt as interrupt:
+        # The place tells the author of a decoder that hangs where it does.
+        logger.error(
+            "\n%s. Finished items are kept, and the same command resumes.",
+            located("Interrupted", places_of(interrupt)),
+        )
         return 130
     finally:
         for source in loggers:

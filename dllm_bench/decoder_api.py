@@ -7,12 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dllm_bench.engine.arrays import Flags, Floats, Integers
+from dllm_bench.engine.batched import Batched
 from dllm_bench.engine.block_causal.decoder import BlockCausalDecoder
 from dllm_bench.engine.decoder import BaseDecoder, BlockDecoder, BlockDecoding, Decoder, Decoding
 from dllm_bench.engine.masked.canvas import Canvas
 from dllm_bench.engine.masked.device_rows import DeviceRows
 from dllm_bench.engine.masked.prediction import Prediction
-from dllm_bench.engine.masked.request import Request, Tokens
+from dllm_bench.engine.masked.request import BlindShadows, Request, Tokens
 from dllm_bench.engine.uniform.canvas import Block, BlockCanvas, BlockPrediction, Denoising
 from dllm_bench.errors import ConfigError
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BaseDecoder",
+    "Batched",
+    "BlindShadows",
     "Block",
     "BlockCanvas",
     "BlockCausalDecoder",

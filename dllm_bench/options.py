@@ -6,7 +6,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
-from dllm_bench.errors import ConfigError, unknown
+from dllm_bench.blame import explain
+from dllm_bench.errors import BenchError, ConfigError, unknown
 from dllm_bench.released_options import ALWAYS_IN_IDENTITY
 
 
@@ -60,3 +61,8 @@ class Options(BaseModel):
             if fault["type"] == "missing":
                 raise ConfigError(f"{key} is required: pass {key}=...") from None
             raise ConfigError(f"Bad value {key}={fault['input']!r}: {reason}.") from None
+        except BenchError:
+            raise
+        except Exception as error:  # a user's class may have validators, or its own __init__
+            cause = explain(error, cls.__module__)
+            raise ConfigError(f"Cannot build {cls.__name__}: {cause}.") from error

@@ -5,11 +5,12 @@ Run it as `python -m scripts.eb_control`. The exit status is 1 if a target is mi
 
 import argparse
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 from pydantic import PrivateAttr
@@ -77,11 +78,11 @@ class WatchedEbDecode(EbDecode):
     _first_choice: dict[str, Integers] = PrivateAttr(default_factory=dict)
     _blocks: dict[str, list[Integers]] = PrivateAttr(default_factory=dict)
 
-    def choose_block(self, canvas: Canvas, masks: Prediction) -> Integers:
+    def choose_block(self, canvas: Canvas, masks: Prediction) -> Generator[Any, Any, Integers]:
         if self.lbs and len(masks) == canvas.length:
             is_ready = self._readiness(masks) > self.lbs_threshold
             self._first_choice[canvas.item] = masks.positions[is_ready]
-        block = super().choose_block(canvas, masks)
+        block = yield from super().choose_block(canvas, masks)
         self._blocks.setdefault(canvas.item, []).append(block)
         return block
 

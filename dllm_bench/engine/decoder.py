@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Generator, Mapping
-from typing import TYPE_CHECKING, ClassVar, Literal, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
 
 from pydantic import Field
 
@@ -28,8 +28,17 @@ class Router(Protocol):
 class BaseDecoder(Options):
     model_kinds: ClassVar[tuple[str, ...]] = ()
     version: ClassVar[int] = 1  # raise it when a change alters answers or counts
+    max_seconds_between_passes: ClassVar[float] = 30  # of CPU time, before it counts as stuck
     # These say where routers are; a run is identified by the routers themselves.
     location_options: ClassVar[frozenset[str]] = frozenset({"routers"})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(
+                f"self.{name} cannot be set, since one decoder object serves every item. An "
+                "item's state belongs in the local variables of its decode method"
+            )
+        super().__setattr__(name, value)
 
     @classmethod
     def options_for(cls, kind: str | None) -> set[str]:

@@ -3,17 +3,16 @@
 import logging
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from time import perf_counter
-from traceback import format_exception
 
 from dllm_bench.engine.decoder import BaseDecoder
+from dllm_bench.engine.failures import model_failure
 from dllm_bench.engine.pairing import passes_for
 from dllm_bench.engine.results import Generation, Prompt
 from dllm_bench.engine.sequence import Sequence
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.engine.stalls import Timing
-from dllm_bench.errors import DecodeError, first_line
+from dllm_bench.errors import DecodeError
 from dllm_bench.hashing import digest
 from dllm_bench.models.card import ModelCard
 from dllm_bench.models.hardware import is_out_of_memory, synchronise
@@ -22,16 +21,6 @@ from dllm_bench.models.model import Model
 logger = logging.getLogger(__name__)
 WARM_UP_PASSES = 3
 Finished = tuple[Prompt, Generation | DecodeError]
-
-
-def model_failure(error: Exception, batch: int) -> DecodeError:
-    if is_out_of_memory(error):
-        what = "Out of memory even at batch size 1"
-    elif batch > 1:
-        what = f"The model failed on a batch of {batch}"
-    else:
-        what = "The model failed"
-    return DecodeError(f"{what} ({first_line(error)}).", False, "".join(format_exception(error)))
 
 
 def named_prompts(
@@ -63,7 +52,8 @@ class Engine:
         self._active: list[Sequence] = []
         self._capacity = settings.batch_size
         self._resets = self._model_resets()
-        self.fallbacks: list[str] = []  # an announcement for each time that the batch was halved
+        self._failed_in_warm_up: dict[str, DecodeError] = {}  # by the prompt's id
+        self.fallbacks: list[str] = []  # the announcements of changes to the batch size
 
     def run(self, prompts: Iterable[Prompt]) -> Iterator[Finished]:
         """Yield each prompt as it ends, with its generation or its error."""
@@ -76,11 +66,14 @@ class Engine:
     ) -> list[Generation]:
         """The generations in the order of `prompts`. The first prompt that fails raises."""
         results = {}
-        for prompt, outcome in self.run(prompts):
-            if isinstance(outcome, DecodeError):
-                raise outcome
-            results[prompt.id] = outcome
-            on_finish()
+        try:
+            for prompt, outcome in self.run(prompts):
+                if isinstance(outcome, DecodeError):
+                    raise outcome
+                results[prompt.id] = outcome
+                on_finish()
+        finally:
+            self._drop_all()
         return [results[prompt.id] for prompt in prompts]
 
     def add(self, prompt: Prompt) -> None:
@@ -88,32 +81,66 @@ class Engine:
 
     def advance(self) -> list[Finished]:
         """Run passes until some prompts end, and return those, or [] if no prompt is left."""
-        while self._waiting or self._active:
-            if self._resets != self._model_resets():
+        ended: list[Finished] = []
+        while not ended and (self._waiting or self._active):
+            ended = self._step()
+        return ended
+
+    def warm_up(self, prompt: Prompt) -> None:
+        """A few untimed passes, so that first-call costs stay out of the first item's clock.
+
+        Call it before any prompt is added. An error here becomes that prompt's outcome.
+        """
+        self.add(prompt)
+        for _ in range(WARM_UP_PASSES):
+            for _, outcome in self._step():
+                if isinstance(outcome, DecodeError):
+                    self._failed_in_warm_up[prompt.id] = outcome
+            if not (self._waiting or self._active):
+                break
+        self._drop_all()
+
+    def _step(self) -> list[Finished]:
+        """Fill the batch, and run one pass."""
+        if self._resets != self._model_resets():
+            self._restart()
+        while self._waiting and len(self._active) < self._capacity:
+            prompt = self._waiting.popleft()
+            try:
+                self._active.append(self._start(prompt))
+            except DecodeError as error:
+                return [(prompt, error)]
+            except Exception as error:  # making room for a cache can run out of memory
+                if not self._can_start_again(error, len(self._active) + 1):
+                    return [(prompt, self._failure(error, batch=1))]
+                self._waiting.appendleft(prompt)
                 self._restart()
-            while self._waiting and len(self._active) < self._capacity:
-                prompt = self._waiting.popleft()
-                try:
-                    self._active.append(self._start(prompt))
-                except DecodeError as error:
-                    return [(prompt, error)]
-            if ended := self._run_pass():
-                return ended
-        return []
+                return []
+        return self._run_pass()
+
+    def _start(self, prompt: Prompt) -> Sequence:
+        if prompt.id in self._failed_in_warm_up:
+            raise self._failed_in_warm_up.pop(prompt.id)
+        synchronise(self._model.devices)
+        started = perf_counter()
+        sequence = self._passes.start(prompt, self._settings, self._trace)
+        sequence.advance(None)
+        sequence.seconds += perf_counter() - started
+        return sequence
 
     def _run_pass(self) -> list[Finished]:
-        active, runner = self._active, self._model.runner
+        active = self._active
+        runner = self._model.runner
+        if runner:
+            runner.start_pass(is_batched=self._settings.batch_size > 1)
         seconds_before, positions_before = totals(active)
         try:
             failures = self._passes.run(active)
         except Exception as error:
-            if self._can_start_again(error):
-                self._restart()  # that frees the caches, and gives the same answers
+            if self._can_start_again(error, len(active)):
+                self._restart()
                 return []
-            failures = dict.fromkeys(active, model_failure(error, len(active)))
-            if is_out_of_memory(error):
-                # This item is too large even alone, so the others get the full batch back.
-                self._capacity = self._settings.batch_size
+            failures = dict.fromkeys(active, self._failure(error, len(active)))
         if self._resets != self._model_resets():
             return []  # the path changed, and no item may be timed on two
         seconds, positions = totals(active)
@@ -129,45 +156,46 @@ class Engine:
             (item.prompt, failures.get(item) or item.result(path, self._capacity)) for item in ended
         ]
 
-    def _can_start_again(self, error: Exception) -> bool:
+    def _can_start_again(self, error: Exception, batch: int) -> bool:
         """Only a lack of memory halves the batch. The model may also have left its static pass."""
         if not is_out_of_memory(error):
             return self._resets != self._model_resets()
         runner = self._model.runner
-        is_alone = len(self._active) == 1
-        is_relieved = runner is not None and runner.relieve_memory(is_alone)
-        if is_alone:
+        is_relieved = runner is not None and runner.relieve_memory(batch == 1)
+        if batch == 1:
             return is_relieved
-        self._capacity = len(self._active) // 2
-        announcement = (
-            f"A batch of {len(self._active)} ran out of memory. "
+        self._capacity = batch // 2
+        self._announce(
+            f"A batch of {batch} ran out of memory. "
             f"Decoding continues with a batch size of {self._capacity}."
         )
-        self.fallbacks.append(announcement)
-        logger.warning("%s", announcement)
         return True
+
+    def _failure(self, error: Exception, batch: int) -> DecodeError:
+        if is_out_of_memory(error) and self._capacity < self._settings.batch_size:
+            self._capacity = self._settings.batch_size
+            self._announce(
+                "One item does not fit in memory even alone. "
+                f"The others return to a batch size of {self._capacity}."
+            )
+        return model_failure(error, batch)
+
+    def _announce(self, change: str) -> None:
+        if change not in self.fallbacks:
+            self.fallbacks.append(change)
+            logger.warning("%s", change)
 
     def _model_resets(self) -> int:
         return self._model.runner.resets if self._model.runner else 0
 
     def _restart(self) -> None:
+        """The items in flight start again. That frees their caches, and gives the same answers."""
         for sequence in reversed(self._active):
             sequence.release()
             self._waiting.appendleft(sequence.prompt)
-        self._active, self._resets = [], self._model_resets()
+        self._active = []
+        self._resets = self._model_resets()
 
-    def warm_up(self, prompt: Prompt) -> None:
-        """A few untimed passes, so that first-call costs stay out of the first item's clock."""
-        with suppress(Exception):  # `run` will hit the same error, and record it
-            sequence = self._start(prompt)
-            for _ in range(WARM_UP_PASSES):
-                if self._passes.run([sequence]) or sequence.is_done:
-                    break
-
-    def _start(self, prompt: Prompt) -> Sequence:
-        synchronise(self._model.devices)
-        started = perf_counter()
-        sequence = self._passes.start(prompt, self._settings, self._trace)
-        sequence.advance(None)
-        sequence.seconds += perf_counter() - started
-        return sequence
+    def _drop_all(self) -> None:
+        self._restart()
+        self._waiting.clear()

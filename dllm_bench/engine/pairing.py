@@ -5,6 +5,7 @@ from typing import Any, Protocol
 from dllm_bench.engine.block_causal.decoder import BlockCausalDecoder
 from dllm_bench.engine.block_causal.passes import BlockCausalPasses
 from dllm_bench.engine.decoder import BaseDecoder, BlockDecoder, Decoder
+from dllm_bench.engine.failures import blamed_on
 from dllm_bench.engine.masked.passes import MaskedPasses
 from dllm_bench.engine.results import Prompt
 from dllm_bench.engine.sequence import Sequence
@@ -22,18 +23,31 @@ class Passes(Protocol):
 
 
 def check_pair(card: ModelCard, decoder: BaseDecoder, settings: EngineSettings) -> None:
-    kind, fields = card.kind, type(decoder).model_fields
+    with blamed_on(decoder):
+        check_kind_and_options(card.kind, decoder)
+        check_lengths_and_cache(card, decoder, settings)
+
+
+def check_kind_and_options(kind: str, decoder: BaseDecoder) -> None:
+    fields = type(decoder).model_fields
     if kind not in decoder.model_kinds:
         raise ConfigError(f"{type(decoder).__name__} cannot run on a {kind} model.")
     for option in fields.keys() - decoder.options_for(kind):
         if getattr(decoder, option) != fields[option].default:
             raise ConfigError(f"decoder.{option} does not apply to a {kind} model.")
+
+
+def check_lengths_and_cache(
+    card: ModelCard, decoder: BaseDecoder, settings: EngineSettings
+) -> None:
     if isinstance(card, UniformCard) and isinstance(decoder, BlockDecoder):
         decoder.with_sampler(card.sampler).check_blocks(settings.gen_length)
     if isinstance(card, BlockCausalCard):
         if not isinstance(decoder, BlockCausalDecoder):
             name = type(decoder).__name__
-            raise ConfigError(f"To run on a {kind} model, {name} must be a BlockCausalDecoder.")
+            raise ConfigError(
+                f"To run on a {card.kind} model, {name} must be a BlockCausalDecoder."
+            )
         if decoder.block_length > card.context_length:
             raise ConfigError(
                 f"decoder.block_length={decoder.block_length} exceeds the model's context of "
@@ -54,4 +68,8 @@ def passes_for(model: Model, decoder: BaseDecoder, settings: EngineSettings) -> 
         return UniformPasses(model, decoder)
     assert isinstance(model, MaskedModel) and isinstance(decoder, Decoder)
     passes = BlockCausalPasses if isinstance(model, BlockCausalModel) else MaskedPasses
-    return passes(model, decoder.bound_to(model, settings.gen_length))
+    with blamed_on(decoder):
+        bound = decoder.bound_to(model, settings.gen_length)
+        if not isinstance(bound, Decoder):
+            raise TypeError("bound_to must return the decoder")
+    return passes(model, bound)

@@ -2,26 +2,35 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from traceback import format_exception
 from typing import Any, Protocol
 
 import numpy as np
 
+from dllm_bench.blame import places_of
 from dllm_bench.engine.arrays import Integers, answer_length
 from dllm_bench.engine.decoder import BaseDecoder
+from dllm_bench.engine.failures import (
+    DECODER_FAULTS,
+    decoder_failure,
+    definition_of,
+    is_machine_fault,
+    paused_at,
+)
 from dllm_bench.engine.results import Generation, Prompt
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.engine.stalls import Timing, excess_seconds
 from dllm_bench.engine.tracer import Tracer
-from dllm_bench.errors import DecodeError, first_line
+from dllm_bench.engine.watchdog import Turn
+from dllm_bench.errors import DecodeError
 from dllm_bench.models.card import ModelCard
-from dllm_bench.models.hardware import is_out_of_memory, synchronise
+from dllm_bench.models.hardware import synchronise
 from dllm_bench.models.model import Model
 
 BAD_LOGITS = "The model gave NaN or infinite logits. Check its weights, or use a wider model.dtype."
 SLOW_PASS_FACTOR = 5
+ENDED = object()  # in place of a request, once the generator has returned
 
 
 class AnyCanvas(Protocol):
@@ -39,7 +48,6 @@ class AnyCanvas(Protocol):
 class Sequence(ABC):
     canvas: AnyCanvas
     request: Any
-    _decoding: Generator[Any, Any, None]
 
     def __init__(
         self,
@@ -53,6 +61,7 @@ class Sequence(ABC):
         self.prompt_ids = np.asarray(prompt.token_ids, dtype=np.int64)
         self.tracer = Tracer(settings.gen_length) if trace else None
         self.is_done = False
+        self._decoding: Any = None  # the decoder's generator
         self.seconds = self.decode_seconds = self.model_seconds = 0.0
         self.device_seconds: dict[str, float] = defaultdict(float)  # denoising, and encoder
         self.cache: Any = None
@@ -61,9 +70,10 @@ class Sequence(ABC):
         self._fewest_open = settings.gen_length
         self.pass_timings: list[tuple[Timing, int]] = []  # each pass's timing and batch size
 
+    @property
     @abstractmethod
-    def _start(self) -> Generator[Any, Any, None]:
-        """The decoder's generator."""
+    def _decode(self) -> Callable[[Any], Generator[Any, Any, None]]:
+        """The decoder's method that makes a generator from the canvas."""
 
     @abstractmethod
     def _count_pass(self) -> None:
@@ -72,6 +82,10 @@ class Sequence(ABC):
     @abstractmethod
     def _accept(self, request: object) -> None:
         """Prepare for the request's pass, or raise a DecodeError if it may not be asked for."""
+
+    @abstractmethod
+    def _record_pass(self) -> None:
+        """Note what the decoder has made of its reply."""
 
     def release(self) -> None:
         """Give up the cache now: a failure's traceback could keep this object for long."""
@@ -82,42 +96,79 @@ class Sequence(ABC):
 
     def advance(self, reply: object) -> None:
         """Send the decoder its reply (None to start it), and store its next request."""
-        try:
-            self._advance(reply)
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            cause = error if isinstance(error, DecodeError) else first_line(error)
-            name = type(self._decoder).__name__
-            message = f"The decoder {name} failed: {cause}."
-            raise DecodeError(message, True, "".join(format_exception(error))) from error
+        with self._decoders_turn():
+            if reply is None:
+                self._start()
+            else:
+                self._count_pass()
+            self._resume(reply)
 
-    def _advance(self, reply: object) -> None:
-        if reply is None:
-            self._decoding = self._start()
-        else:
-            self._count_pass()
+    def blame(self, error: BaseException) -> DecodeError:
+        """The item's error, for an exception that its decoder raised or provoked."""
+        decoder = self._decoder
+        places = paused_at(self._decoding, decoder) + places_of(error, type(decoder).__module__)
+        return decoder_failure(decoder, error, places or definition_of(self._decode))
+
+    @contextmanager
+    def _decoders_turn(self) -> Iterator[None]:
         try:
-            request = self._decoding.send(reply)
+            with Turn(self._decoder.max_seconds_between_passes):
+                yield
+        except DECODER_FAULTS as error:
+            if is_machine_fault(error):
+                raise
+            raise self.blame(error) from error
+
+    def _start(self) -> None:
+        self._decoding = self._decode(self.canvas)
+        if not isinstance(self._decoding, Generator):
+            raise DecodeError("its method must be a generator, which yields each request")
+
+    def _resume(self, value: object) -> None:
+        try:
+            request = self._decoding.send(value)
         except StopIteration:
-            if left := self.canvas.length - self.canvas.committed:
-                raise DecodeError(f"it ended with {left} positions still open") from None
-            self.is_done = True
-            return
+            request = ENDED
+        if request is ENDED:
+            self._finish()
+        else:
+            self._handle(request)
+
+    def _handle(self, request: object) -> None:
         if self._settings.stop_at_eos and self.canvas.answer_is_final():
-            self.is_done = True
+            self._stop()
             return
+        if self.passes:
+            self._record_pass()
+            self._check_progress()
+        self._fewest_open = min(self._fewest_open, self._open_count)
         self._accept(request)
         self.request = request
+
+    def _finish(self) -> None:
+        if self._open_count:
+            when = "" if self.passes else " without a pass, and"
+            raise DecodeError(f"it ended{when} with {self._open_count} positions still open")
+        self._stop()
+
+    def _stop(self) -> None:
+        if not self.passes:
+            raise DecodeError("it ended without a pass of the model")
+        self._record_pass()
+        self.is_done = True
+
+    @property
+    def _open_count(self) -> int:
+        return self.canvas.length - self.canvas.committed
+
+    def _check_progress(self) -> None:
         # Against the best so far, since remasking and committing in turn is no progress.
-        still_open = self.canvas.length - self.canvas.committed
-        is_idle = reply is not None and still_open >= self._fewest_open
+        is_idle = self._open_count >= self._fewest_open
         self._idle_passes = self._idle_passes + 1 if is_idle else 0
-        self._fewest_open = min(self._fewest_open, still_open)
         if self._idle_passes > self._decoder.max_idle_passes(self._settings.gen_length):
             raise DecodeError(
-                f"it made no progress in {self._idle_passes} passes, with {still_open} positions "
-                "open. If that is intended, override its max_idle_passes"
+                f"it made no progress in {self._idle_passes} passes, with {self._open_count} "
+                "positions open. If that is intended, override its max_idle_passes"
             )
 
     def result(self, static_path: str | None = None, batch_size: int = 1) -> Generation:

@@ -6,6 +6,7 @@ import numpy as np
 
 from dllm_bench.engine.arrays import Floats, Integers
 from dllm_bench.engine.masked.prediction import Prediction
+from dllm_bench.routers.networks import LPS_FEATURES
 
 
 def normalised(entropy: Floats, vocabulary: int) -> Floats:
@@ -14,16 +15,14 @@ def normalised(entropy: Floats, vocabulary: int) -> Floats:
 
 def lps_features(open: Prediction, block: Integers, vocabulary: int) -> Floats:
     """A row for each open position of the block."""
-    return np.stack(
-        [
-            open.confidence,
-            normalised(open.entropy, vocabulary),
-            open.margin,
-            np.full(len(open), len(open) / len(block)),
-            (open.positions - block[0]) / (block[-1] + 1 - block[0]),  # a block may have gaps
-        ],
-        axis=1,
-    )
+    first, last = int(block[0]), int(block[-1])
+    features = np.empty((len(open), LPS_FEATURES))
+    features[:, 0] = open.confidence
+    features[:, 1] = normalised(open.entropy, vocabulary)
+    features[:, 2] = open.margin
+    features[:, 3] = len(open) / len(block)
+    features[:, 4] = (open.positions - first) / (last + 1 - first)  # a block may have gaps
+    return features
 
 
 def block_confidences(whole: Prediction, block_length: int, padding: float = 1.0) -> Floats:

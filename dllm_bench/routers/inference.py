@@ -1,64 +1,76 @@
-"""Trained routers as plain functions of host arrays. LBS and LPS run on the model's device."""
+"""Trained routers as functions of host arrays. LBS and LPS serve a pass's items in one call.
+
+LBS reads the model's embeddings, and runs on its device. The others are too small to be worth the
+launches and the wait, so they run on the host and stay off the device's clock.
+"""
 
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 
-from dllm_bench.engine.arrays import Flags, Floats, Integers
+from dllm_bench.engine.arrays import Flags, Floats, Integers, split_like
+from dllm_bench.engine.batched import Batched
 from dllm_bench.engine.masked.prediction import Prediction
 from dllm_bench.models.hardware import to_device
 from dllm_bench.models.model import MaskedModel
 from dllm_bench.routers.features import block_confidences, lps_features, normalised
+from dllm_bench.routers.host_lps import HostLps
+from dllm_bench.routers.networks import BlockSelector, PositionSelector
+from dllm_bench.routers.packed_lbs import PackedLbs
 from dllm_bench.routers.published_filter import PublishedFilter
 from dllm_bench.routers.storage import StoredRouter
 
 
-def as_batch(values: Floats, device: torch.device) -> Tensor:
-    return to_device(values.astype(np.float32), device)[None]
-
-
 def probabilities(logits: Tensor) -> Floats:
-    return logits[0].sigmoid().cpu().numpy().astype(np.float64)
+    return logits.sigmoid().cpu().numpy().astype(np.float64)
 
 
-def block_selector(router: StoredRouter, model: MaskedModel) -> Callable[[Prediction], Floats]:
-    network, table = router.load().to(model.device), model.network.token_embeddings()
+def block_selector(router: StoredRouter, model: MaskedModel) -> Batched[Floats]:
+    """LBS: from the prediction for all masks, how ready each is to join the next block."""
+    network = PackedLbs(cast(BlockSelector, router.load().to(model.device)))
+    table = model.network.token_embeddings()
 
-    def readiness(masks: Prediction) -> Floats:
-        entropy = as_batch(normalised(masks.entropy, model.card.vocabulary), model.device)
+    def readiness(items: list[tuple[Prediction]]) -> list[Floats]:
+        predictions = [masks for (masks,) in items]
+        entropy = np.concatenate([masks.entropy for masks in predictions])
+        scaled = normalised(entropy, model.card.vocabulary).astype(np.float32)
+        tokens = np.concatenate([masks.tokens for masks in predictions])
+        lengths = [len(masks) for masks in predictions]
         with model.clock.on_device():
-            embeddings = table[to_device(masks.tokens, model.device)].float()
-            logits = network(entropy, embeddings[None])
-        return probabilities(logits)
+            embeddings = table.index_select(0, to_device(tokens, model.device)).float()
+            logits = network(to_device(scaled, model.device), embeddings, lengths)
+        return split_like(probabilities(logits), predictions)
 
-    return readiness
+    return Batched(readiness)
 
 
 def position_selector(
     router: StoredRouter, model: MaskedModel, threshold: float | None
-) -> Callable[[Prediction, Integers], Flags]:
-    network = router.load().to(model.device)
+) -> Batched[Flags]:
+    """LPS: from the prediction for a block's open positions and the block, which are final."""
+    network = HostLps(cast(PositionSelector, router.load()))
     cutoff = router.header["calibration"]["threshold"] if threshold is None else threshold
 
-    def is_final(open: Prediction, block: Integers) -> Flags:
-        features = lps_features(open, block, model.card.vocabulary)
-        with model.clock.on_device():
-            logits = network(as_batch(features, model.device))
-        return probabilities(logits) > cutoff
+    def is_final(items: list[tuple[Prediction, Integers]]) -> list[Flags]:
+        features = [lps_features(open, block, model.card.vocabulary) for open, block in items]
+        lengths = [len(rows) for rows in features]
+        logits = network(np.concatenate(features, dtype=np.float32), lengths)
+        return split_like(expit(logits).astype(np.float64) > cutoff, features)
 
-    return is_final
+    return Batched(is_final)
 
 
 def confidence_filter(
     router: StoredRouter | PublishedFilter, padding: float
 ) -> Callable[[Prediction], Floats]:
-    """It is too small to be worth a trip to the device."""
     network, size = router.load(), router.header["block_length"]
 
     def acceptance(block: Prediction) -> Floats:
-        confidences = as_batch(block_confidences(block, size, padding), torch.device("cpu"))
-        return probabilities(network(confidences))[: len(block)]
+        confidences = block_confidences(block, size, padding).astype(np.float32)
+        return probabilities(network(torch.from_numpy(confidences)))[: len(block)]
 
     return acceptance

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 LPS_FEATURES = 5
 
 
-def encoder(width: int, dropout: float, norm_first: bool) -> nn.Module:
+def encoder(width: int, dropout: float, norm_first: bool) -> nn.TransformerEncoder:
     layer = nn.TransformerEncoderLayer(
         width, 4, 2 * width, dropout, "gelu", batch_first=True, norm_first=norm_first
     )
@@ -28,10 +28,13 @@ class BlockSelector(nn.Module):
         self.head = nn.Linear(128, 1)
 
     def forward(self, entropy: Tensor, embeddings: Tensor, padding: Tensor | None = None) -> Tensor:
+        hidden = self.embed(entropy, embeddings) + self.position[: entropy.shape[1]]
+        return self.head(self.encoder(hidden, src_key_padding_mask=padding))[..., 0]
+
+    def embed(self, entropy: Tensor, embeddings: Tensor) -> Tensor:
         """`entropy` is divided by ln V. `embeddings` are the model's own, for the top tokens."""
         features = torch.cat([self.entropy(entropy[..., None]), self.token(embeddings)], dim=-1)
-        hidden = self.fuse(features) + self.position[: entropy.shape[1]]
-        return self.head(self.encoder(hidden, src_key_padding_mask=padding))[..., 0]
+        return self.fuse(features)
 
 
 class PositionSelector(nn.Module):

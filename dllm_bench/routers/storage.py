@@ -78,7 +78,7 @@ def model_overrides(card: ModelCard) -> str:
         return f"model={checkpoint.folder.name}"
     source = checkpoint.hub_id or str(checkpoint.folder.resolve())
     overrides = f"model={shlex.quote(source)}"
-    return overrides if card.codec.uses_chat_template else f"{overrides} model.chat_template=false"
+    return f"{overrides} model.chat_template={str(card.codec.uses_chat_template).lower()}"
 
 
 def find_router(

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scripted import commits_by_pass, scripted, with_confidences
 
 from dllm_bench import generate, load_decoder, load_model, load_task
+from dllm_bench.decoder_api import Batched
 from dllm_bench.decoders.eb_decode import EbDecode
 from dllm_bench.decoders.learn2pd import Learn2Pd
 
@@ -32,11 +33,15 @@ def with_routers(decoder_class, routers, **options):
 
 
 def eb(ready=(), final=(), **options):
-    routers = {
-        "readiness": lambda masks: np.where(np.isin(masks.positions, ready), 0.51, 0.5),
-        "is_final": lambda open, block: np.isin(open.positions, final),
-    }
-    return with_routers(EbDecode, routers, **options)
+    @Batched
+    def readiness(items):
+        return [np.where(np.isin(masks.positions, ready), 0.51, 0.5) for (masks,) in items]
+
+    @Batched
+    def is_final(items):
+        return [np.isin(open.positions, final) for open, _ in items]
+
+    return with_routers(EbDecode, {"readiness": readiness, "is_final": is_final}, **options)
 
 
 def decode(model, decoder, confidences, tokens=None):
@@ -157,8 +162,7 @@ def test_the_shipped_routers(name, device):
     """Most answers are right, in few passes: committing all, or one, would not give both."""
     model, task = load_model("tiny_masked", device), load_task("sudoku", protocol="tiny")
     items = task.select(10).items
-    results = generate(
-        model, load_decoder(name, block_length=16), [i.prompt for i in items], 32, True
-    )
+    decoder, prompts = load_decoder(name, block_length=16), [item.prompt for item in items]
+    results = generate(model, decoder, prompts, 32, True, batch_size=10)
     assert sum(task.grade(i.row, r.text).correct for i, r in zip(items, results, strict=True)) >= 5
     assert sum(each.passes for each in results) < 10 * 16

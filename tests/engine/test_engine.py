@@ -258,14 +258,19 @@ def test_bad_arguments(tiny, prompts, options, message):
         generate(tiny, load_decoder("vanilla"), prompts, **options)
 
 
+@pytest.fixture(scope="module", params=["llada", "dream"])
+def on_each_device(request, tmp_path_factory):
+    folder = write_checkpoint(tmp_path_factory.mktemp(request.param), request.param)
+    placements = (("cpu", "float32"), ("cuda", "float32"), ("cuda", "auto"))
+    return [load_model(folder, device, dtype) for device, dtype in placements]
+
+
 @pytest.mark.cuda
-@pytest.mark.parametrize("family", ["llada", "dream"])
 @pytest.mark.parametrize(("name", "options"), DECODERS)
-def test_cuda_agrees_with_the_cpu(tmp_path, family, name, options):
-    folder, decoder = write_checkpoint(tmp_path, family), load_decoder(name, **options)
+def test_cuda_agrees_with_the_cpu(on_each_device, name, options):
     on_cpu, on_gpu, in_bf16 = (
-        generate(load_model(folder, device, dtype), decoder, PROMPTS, 16, batch_size=3)
-        for device, dtype in (("cpu", "float32"), ("cuda", "float32"), ("cuda", "auto"))
+        generate(model, load_decoder(name, **options), PROMPTS, 16, batch_size=3)
+        for model in on_each_device
     )
     assert answers(on_gpu) == answers(on_cpu)
     assert [each.committed_tokens for each in in_bf16] == [16] * len(PROMPTS)

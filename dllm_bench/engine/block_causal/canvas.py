@@ -10,6 +10,8 @@ from dllm_bench.engine.masked.canvas import Canvas
 class BlockCausalCanvas(Canvas):
     """Its `length` is `gen_length`, and then as much more as completes the last block."""
 
+    engine_attributes = Canvas.engine_attributes | {"gen_length", "block_length"}
+
     gen_length: int
     block_length: int
 

@@ -29,8 +29,5 @@ class BlockRecords:
         blocks = []
         for block, record in self._records.items():
             if block.start < committed:
-                final = answer[block.start : block.stop]
-                if not record.passes:  # it ended together with an earlier block
-                    record.tokens_before = record.tokens_after = final
-                blocks.append(record.counts(final))
+                blocks.append(record.counts(answer[block.start : block.stop]))
         return {"blocks": blocks, "passes_by_width": dict(self._widths)}

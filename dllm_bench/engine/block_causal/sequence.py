@@ -15,7 +15,6 @@ from dllm_bench.engine.arrays import Integers
 from dllm_bench.engine.block_causal.canvas import BlockCausalCanvas
 from dllm_bench.engine.block_causal.decoder import BlockCausalDecoder
 from dllm_bench.engine.block_causal.records import BlockRecords
-from dllm_bench.engine.masked.prediction import Prediction
 from dllm_bench.engine.masked.request import Request
 from dllm_bench.engine.masked.sequence import MaskedSequence, PassPlan
 from dllm_bench.engine.results import Generation, Prompt, Trace
@@ -55,11 +54,6 @@ class BlockCausalSequence(MaskedSequence):
             self.cache = self._network.new_cache(self._cache_length)
             self._plan_prefill()
 
-    def answer(self, parts: list[Prediction]) -> None:
-        predicted, before = self.request.positions, self.canvas.tokens
-        super().answer(parts)
-        self._records.add_pass(predicted, before, self.canvas.tokens)
-
     def release(self) -> None:
         super().release()
         self.prefill = None
@@ -84,9 +78,7 @@ class BlockCausalSequence(MaskedSequence):
         ends = block_ends(segment.positions, self._block_length)
         return replace(segment, stops=np.minimum(ends, segment.start + len(segment.tokens)))
 
-    def _accept(self, request: object) -> None:
-        if not isinstance(request, Request):
-            raise DecodeError("it must yield the result of canvas.predict(...)")
+    def _prepare(self, request: Request) -> None:
         if request.kind != "full" or request.sees or request.candidates is not None:
             raise DecodeError(
                 "on a block-causal model the engine owns the cache and the attention mask, so a "
@@ -109,11 +101,16 @@ class BlockCausalSequence(MaskedSequence):
         start = int(indices[0])
         rows = self._outputs(request.positions) - start
         segment = self._masked(Segment(whole[indices], rows, start, self.cache))
-        return PassPlan([segment], [request.positions])
+        return PassPlan([segment], [request.positions], whole[self._offset :])
 
     def _count_pass(self) -> None:
         self.passes["full" if self.cache is None else "cached"] += 1
         self.computed_positions += len(self._indices)
+        self._tokens_before = self.canvas.tokens
+
+    def _record_pass(self) -> None:
+        super()._record_pass()
+        self._records.add_pass(self.request.positions, self._tokens_before, self.canvas.tokens)
 
     def _extra_counts(self) -> dict[str, Any]:
         counts = self._records.counts(self.canvas.final_tokens(), self.canvas.committed)

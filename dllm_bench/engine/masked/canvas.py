@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dllm_bench.engine.arrays import Integers, answer_length
+from dllm_bench.engine.guards import Guarded, are_below, checked_tokens, integers, read_only
 from dllm_bench.engine.masked.prediction import Prediction
-from dllm_bench.engine.masked.request import Placed, Request, Sees, shadows_stand_in
+from dllm_bench.engine.masked.request import BlindShadows, PassKind, Placed, Request, Sees
 from dllm_bench.errors import DecodeError
 
 Positions = range | list[int] | Integers
@@ -16,16 +17,17 @@ Writing = Prediction | tuple[ArrayLike, ArrayLike]  # or positions and their tok
 MOST_LOOKS_BETWEEN_PASSES = 200_000
 
 
-def integers(values: ArrayLike, what: str) -> Integers:
-    """Whole floats count too, since numpy makes those when it joins an empty list to others."""
-    array = np.ravel(values)
-    if array.dtype.kind not in "iu" and (array.dtype.kind != "f" or (array % 1).any()):
-        raise DecodeError(f"it gave {what} that are not a list of whole numbers")
-    return array.astype(np.int64, copy=False)
+def has_repeats(positions: Integers) -> bool:
+    return len(set(positions.tolist())) < len(positions)
 
 
 @dataclass(eq=False)
-class Canvas:
+class Canvas(Guarded):
+    engine_attributes = frozenset(
+        {"length", "mask_id", "end_ids", "vocabulary", "prompt_ids", "shift", "revises"}
+        | {"committed", "remasked", "edits"}
+    )
+
     length: int
     mask_id: int
     end_ids: tuple[int, ...]
@@ -95,18 +97,16 @@ class Canvas:
             raise DecodeError("it asked for a window and a refresh in one pass")
         placed = None
         if shadows is not None:
-            has_tokens = isinstance(shadows, Prediction | tuple)
-            placed = self._placed(shadows if has_tokens else (shadows, self.mask_id), True)  # type: ignore[arg-type]
-            if not len(placed.positions):
-                raise DecodeError("it gave an empty list of shadows")
-            sees = sees or shadows_stand_in
+            placed = self._shadows(shadows)
+            sees = sees or BlindShadows()
         self._looks = 0
-        if window is None:
-            return Request(
-                positions, "refresh" if refresh else "full", None, placed, sees, None, hidden
-            )
+        kind: PassKind = "refresh" if refresh else "full"
+        computed = None
+        if window is not None:
+            kind = "cached"
+            computed = self._window(window, positions)
         return Request(
-            positions, "cached", self._window(window, positions), placed, sees, None, hidden
+            read_only(positions), kind, self.length, computed, placed, sees, None, hidden
         )
 
     def predict_each(
@@ -121,37 +121,38 @@ class Canvas:
         The reply is a list of predictions, each for the masks among `within` that its candidate
         leaves. The canvas and its stored keys and values do not change.
         """
-        placed, masks = [*map(self._placed, candidates)], self.masks(within)
+        placed = [self._placed(candidate) for candidate in candidates]
+        masks = read_only(self.masks(within))
         if all(np.isin(masks, candidate.positions).all() for candidate in placed):
             raise DecodeError("it gave no candidate that leaves a mask to predict")
         self._looks = 0
         if window is None:
-            return Request(masks, "full", candidates=placed)
+            return Request(masks, "full", self.length, candidates=placed)
         changed = np.concatenate([masks, *(candidate.positions for candidate in placed)])
-        return Request(masks, "cached", self._window(window, changed), candidates=placed)
+        return Request(
+            masks, "cached", self.length, self._window(window, changed), candidates=placed
+        )
 
     def commit(self, prediction: Writing) -> None:
         """Write tokens at masked positions."""
         positions, tokens = self._placed(prediction)
-        if (self._tokens[positions] != self.mask_id).any() or len({*positions.tolist()}) < len(
-            positions
-        ):
+        if has_repeats(positions) or (self._tokens[positions] != self.mask_id).any():
             raise DecodeError("it committed a position twice")
         self._tokens[positions] = tokens
-        self.committed += len(positions)
+        self._update(committed=self.committed + len(positions))
 
     def replace(self, prediction: Writing) -> None:
         """Write tokens over committed ones. Each token that changes counts as an edit."""
         positions, tokens = self._placed(prediction)
         self._check_revision(positions, "replaced")
-        self.edits += int((self._tokens[positions] != tokens).sum())
+        self._update(edits=self.edits + int((self._tokens[positions] != tokens).sum()))
         self._tokens[positions] = tokens
 
     def remask(self, positions: Positions) -> None:
-        self._check_revision(own := self._positions(positions), "remasked")
-        self._tokens[own] = self.mask_id
-        self.committed -= len(own)
-        self.remasked += len(own)
+        opened = self._positions(positions)
+        self._check_revision(opened, "remasked")
+        self._tokens[opened] = self.mask_id
+        self._update(committed=self.committed - len(opened), remasked=self.remasked + len(opened))
 
     def finalise(self, stop: int) -> None:
         """Promise to revise no position before `stop`, which lets `stop_at_eos` end the item."""
@@ -163,8 +164,8 @@ class Canvas:
             raise DecodeError(f"it cut a canvas of {self.length} to {length} positions")
         if self.revises and length < self._final:
             raise DecodeError("it cut off positions that it had finalised")
-        self.length, self._tokens = int(length), self._tokens[:length]
-        self.committed = len(self.filled())
+        self._tokens = self._tokens[:length]
+        self._update(length=len(self._tokens), committed=int((self._tokens != self.mask_id).sum()))
 
     def answer_is_final(self) -> bool:
         length = answer_length(self._tokens, self.end_ids)
@@ -183,7 +184,10 @@ class Canvas:
         if isinstance(within, range) and within.step == 1:
             positions = np.arange(within.start, within.stop)
         else:
-            positions = np.unique(integers(within, "positions"))
+            positions = integers(within, "positions")
+            positions.sort()
+            if has_repeats(positions):
+                positions = np.unique(positions)
         if len(positions) and not first <= positions[0] <= positions[-1] < self.length:
             raise DecodeError(f"it named positions outside the canvas of {self.length}")
         return positions
@@ -193,22 +197,33 @@ class Canvas:
         at = positions.searchsorted(needed)
         if at.max() >= len(positions) or (positions[at] != needed).any():
             raise DecodeError("its window must hold the positions asked for")
-        return positions
+        return read_only(positions)
+
+    def _shadows(self, shadows: Positions | Writing) -> Placed:
+        if isinstance(shadows, Prediction | tuple):
+            placed = self._placed(shadows, may_be_mask=True)
+        elif isinstance(shadows, range) and shadows.step == 1:  # the usual case, which is faster
+            positions = read_only(self._positions(shadows))
+            placed = Placed(positions, read_only(np.full(len(positions), self.mask_id)))
+        else:
+            placed = self._placed((shadows, self.mask_id), may_be_mask=True)
+        if not len(placed.positions):
+            raise DecodeError("it gave an empty list of shadows")
+        return placed
 
     def _placed(self, writing: Writing, may_be_mask: bool = False) -> Placed:
+        """A prediction is checked as a pair is: a decoder can make one, or keep one too long."""
         if isinstance(writing, Prediction):
-            return Placed(writing.positions, writing.tokens)
+            writing = (writing.positions, writing.tokens)
         if not (isinstance(writing, tuple) and len(writing) == 2):
             raise DecodeError("it must give a prediction, or a pair (positions, tokens)")
-        positions, tokens = integers(writing[0], "positions"), integers(writing[1], "tokens")
-        if len(tokens) not in (1, len(positions)):
-            raise DecodeError(f"it gave {len(tokens)} tokens for {len(positions)} positions")
-        if len(positions) and not 0 <= positions.min() <= positions.max() < self.length:
+        positions = integers(writing[0], "positions")
+        tokens = checked_tokens(writing[1], len(positions), self.vocabulary)
+        if not are_below(positions, self.length):
             raise DecodeError(f"it named positions outside the canvas of {self.length}")
-        is_banned = (tokens == self.mask_id) & (not may_be_mask)
-        if (is_banned | (tokens < 0) | (tokens >= self.vocabulary)).any():
-            raise DecodeError("it wrote the mask token, or a token outside the vocabulary")
-        return Placed(positions, np.resize(tokens, len(positions)))
+        if not may_be_mask and self.mask_id in tokens.tolist():
+            raise DecodeError("it wrote the mask token")
+        return Placed(read_only(positions), read_only(tokens))
 
     def _check_revision(self, positions: Integers, verb: str) -> None:
         if not self.revises:
@@ -216,7 +231,7 @@ class Canvas:
                 f"it {verb} tokens, which needs `revises = True` in its class, so that "
                 "stop_at_eos does not end an answer that could still change"
             )
-        if len(self.filled(positions)) != len(positions):
+        if has_repeats(positions) or (self._tokens[positions] == self.mask_id).any():
             raise DecodeError(f"it {verb} a position that holds no token, or one position twice")
         if len(positions) and positions.min() < self._final:
             raise DecodeError(f"it {verb} a position that it had finalised")

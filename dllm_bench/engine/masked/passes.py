@@ -1,12 +1,15 @@
 """One model call for all sequences in flight on a masked model."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from dllm_bench.engine.arrays import Integers
+from dllm_bench.engine.arrays import Flags, Integers
 from dllm_bench.engine.decoder import Decoder
+from dllm_bench.engine.guards import read_only
+from dllm_bench.engine.masked.calls import serve_calls
 from dllm_bench.engine.masked.prediction import Prediction
 from dllm_bench.engine.masked.sequence import MaskedSequence, PassPlan
 from dllm_bench.engine.masked.statistics import Distribution, Statistics
@@ -25,8 +28,31 @@ def row_ranges(plans: list[PassPlan]) -> list[list[Integers]]:
     for plan in plans:
         ranges.append([])
         for positions in plan.parts:
-            ranges[-1].append(np.arange(start, start := start + len(positions)))
+            ranges[-1].append(np.arange(start, start + len(positions)))
+            start += len(positions)
     return ranges
+
+
+def held_tokens(plans: list[PassPlan]) -> Integers:
+    return np.concatenate([plan.canvas[positions] for plan in plans for positions in plan.parts])
+
+
+def reply_to(
+    sequence: MaskedSequence, ranges: list[Integers], statistics: Statistics, ranks_last: Flags
+) -> Prediction | list[Prediction]:
+    def part(index: int, shadows: Prediction | None = None) -> Prediction:
+        rows = ranges[index]
+        if not statistics.is_finite[rows].all():
+            raise DecodeError(BAD_LOGITS)
+        positions = sequence.plan.parts[index]
+        tokens = read_only(statistics.tokens[rows])
+        return Prediction(
+            positions, tokens, ranks_last[rows], rows, statistics.column, statistics, shadows
+        )
+
+    if sequence.request.candidates is not None:
+        return [part(index) for index in range(len(ranges))]
+    return part(0, shadows=part(1) if sequence.request.shadows else None)
 
 
 class MaskedPasses:
@@ -59,24 +85,12 @@ class MaskedPasses:
 
         failures: dict[Sequence, DecodeError] = {}
         ranks_last = (statistics.tokens[:, None] == self._ranked_last).any(axis=1)
-        for sequence, plan, ranges in zip(sequences, plans, row_ranges(plans), strict=True):
-            parts = [
-                Prediction(
-                    at,
-                    statistics.tokens[rows],
-                    ranks_last[rows],
-                    rows,
-                    statistics.column,
-                    statistics,
-                )
-                for at, rows in zip(plan.parts, ranges, strict=True)
-            ]
+        for sequence, ranges in zip(sequences, row_ranges(plans), strict=True):
             try:
-                if not all(statistics.is_finite[rows].all() for rows in ranges):
-                    raise DecodeError(BAD_LOGITS)
-                sequence.answer(parts)
+                sequence.advance(reply_to(sequence, ranges, statistics, ranks_last))
             except DecodeError as error:
                 failures[sequence] = error
+        failures |= serve_calls(sequences, self._decoder.max_seconds_between_passes)
         statistics.release()
         share_time(sequences, computed - started, clock.now() - started, clock.device_seconds())
         return failures
@@ -89,7 +103,8 @@ class MaskedPasses:
         self._clock.start_device()
         hidden = network.hidden(segments) if wants_hidden else None
         logits = network(segments) if hidden is None else network.head(hidden)
-        return Distribution(logits, self._banned, self._model.runner is not None), hidden
+        is_static = self._model.runner is not None
+        return Distribution(logits, self._banned, is_static, partial(held_tokens, plans)), hidden
 
     def _trace(self, sequences: list[MaskedSequence]) -> None:
         """Tracing calls the model again, since extra rows in the real call could change a token."""

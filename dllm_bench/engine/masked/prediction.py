@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dllm_bench.engine.arrays import Flags, Floats, Integers
+from dllm_bench.engine.guards import read_only
 from dllm_bench.engine.masked.device_rows import DeviceRows
 from dllm_bench.errors import DecodeError
 
@@ -21,7 +22,8 @@ Rank = Literal["confidence", "entropy", "margin", "logit_margin"]
 class Prediction:
     """A token for each of some masked positions. All arrays are on the host, in one order.
 
-    The engine computes a statistic only if it is read, which must be before the next `yield`.
+    The engine computes a statistic only if it is read, which must be before the next pass.
+    `positions` and `tokens` are read-only, and each read of a statistic gives a copy.
     """
 
     positions: Integers
@@ -38,8 +40,15 @@ class Prediction:
     def __getitem__(self, index: ArrayLike | slice) -> Self:
         """A part of the prediction, chosen as in numpy."""
         kept = np.atleast_1d(np.arange(len(self))[index])  # type: ignore[index]
-        own = self.positions[kept], self.tokens[kept], self._ranks_last[kept], self._rows[kept]
-        return type(self)(*own, self._statistic, self._pass, self._shadows)
+        return type(self)(
+            read_only(self.positions[kept]),
+            read_only(self.tokens[kept]),
+            self._ranks_last[kept],
+            self._rows[kept],
+            self._statistic,
+            self._pass,
+            self._shadows,
+        )
 
     @property
     def confidence(self) -> Floats:
@@ -60,6 +69,11 @@ class Prediction:
     def logit_margin(self) -> Floats:
         """Top-1 minus top-2 logit."""
         return self._statistic("logit_margin")[self._rows]
+
+    @property
+    def held_probability(self) -> Floats:
+        """The model's probability of the token that the canvas held in this pass; 0 at a mask."""
+        return self._statistic("held_probability")[self._rows]
 
     @property
     def probabilities(self) -> DeviceRows:
@@ -85,11 +99,14 @@ class Prediction:
 
     def probability_of(self, tokens: ArrayLike) -> Floats:
         """The model's probability of these tokens: one for each position, or one for all."""
-        return self._pass.probability_of(self._rows, np.broadcast_to(tokens, len(self)))
+        return self._pass.probability_of(self._rows, tokens)
 
     def at(self, positions: ArrayLike) -> Self:
         """The part of the prediction that is at these positions."""
-        return self[np.isin(self.positions, positions)]
+        # This is several times faster than np.isin on arrays as short as a canvas.
+        wanted = np.sort(positions, axis=None)
+        first = wanted.searchsorted(self.positions, "left")
+        return self[first < wanted.searchsorted(self.positions, "right")]
 
     def score(self, rank: Rank = "confidence") -> Floats:
         """Higher is better; under `end_tokens=last` an end token scores minus infinity."""

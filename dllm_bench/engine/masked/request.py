@@ -32,17 +32,25 @@ class Tokens(NamedTuple):
 Sees = Callable[[Tokens, Tokens], Flags]
 
 
-def shadows_stand_in(query: Tokens, key: Tokens) -> Flags:
-    """No real token sees a shadow, and a shadow sees all but the real token at its position."""
-    return np.where(
-        query.is_shadow, key.is_shadow | (key.position != query.position), ~key.is_shadow
-    )
+@dataclass(frozen=True)
+class BlindShadows:
+    """No real token sees a shadow. A shadow sees all but the real token `ahead` of its position.
+
+    The engine knows this rule, and so builds no matrix for it.
+    """
+
+    ahead: int = 0
+
+    def __call__(self, query: Tokens, key: Tokens) -> Flags:
+        is_hidden = ~key.is_shadow & (key.position == query.position + self.ahead)
+        return np.where(query.is_shadow, ~is_hidden, ~key.is_shadow)
 
 
 @dataclass(frozen=True)
 class Request:
     positions: Integers  # those to predict
     kind: PassKind
+    canvas_length: int  # when the request was made
     window: Integers | None = None  # those to compute, in order; None computes all
     shadows: Placed | None = None
     sees: Sees | None = None

@@ -1,13 +1,16 @@
 """Reduces a pass's logits, on the device, to the per-position statistics that decoders read."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from dllm_bench.engine.arrays import Floats, Integers
 from dllm_bench.engine.decoder import Decoder
+from dllm_bench.engine.guards import checked_tokens
 from dllm_bench.engine.masked.device_rows import DeviceRows
 from dllm_bench.errors import DecodeError
 from dllm_bench.models.clock import PassClock
@@ -41,8 +44,18 @@ class Distribution:
     which fp32 would round to 1 are still told apart.
     """
 
-    def __init__(self, logits: Tensor, banned: Tensor, is_static: bool = False) -> None:
-        """The static pass uses a GPU's chunks on any device."""
+    def __init__(
+        self,
+        logits: Tensor,
+        banned: Tensor,
+        is_static: bool = False,
+        held_tokens: Callable[[], Integers] | None = None,
+    ) -> None:
+        """The static pass uses a GPU's chunks on any device.
+
+        `held_tokens` gives the canvas's token for each row. It is called only if that is needed.
+        """
+        self._held_tokens = held_tokens
         values = VALUES_IN_CPU_CACHE if logits.is_cpu and not is_static else VALUES_ON_A_GPU
         step = max(1, values // logits.shape[1])
         self._chunks = [slice(at, at + step) for at in range(0, len(logits), step)]
@@ -97,8 +110,16 @@ class Distribution:
 
     @property
     def confidence(self) -> Tensor:
-        own = self.logits.gather(1, self.token[:, None])[:, 0].double() - self.top_logit
-        return own.exp() / (1 + self._others_sum)
+        return self._probability_in_each_row(self.token)
+
+    @property
+    def held_probability(self) -> Tensor:
+        assert self._held_tokens
+        return self._probability_in_each_row(to_device(self._held_tokens(), self.logits.device))
+
+    def _probability_in_each_row(self, tokens: Tensor) -> Tensor:
+        gap = self.logits.gather(1, tokens[:, None])[:, 0].double() - self.top_logit
+        return gap.exp() / (1 + self._others_sum)
 
     def probability(self, rows: Tensor, tokens: Tensor) -> Tensor:
         own = self.logits[rows, tokens].double() - self.top_logit[rows]
@@ -147,15 +168,14 @@ class Statistics:
             self._read.add(name)
         return self._columns[name]
 
-    def probability_of(self, rows: Integers, tokens: np.ndarray) -> Floats:
+    def probability_of(self, rows: Integers, tokens: ArrayLike) -> Floats:
         distribution = self._current("a probability")
         logits = distribution.logits
+        known = checked_tokens(tokens, len(rows), logits.shape[1], "asked for the probability of")
         if not len(rows):
             return np.zeros(0)
-        if tokens.dtype.kind not in "iu" or not 0 <= tokens.min() <= tokens.max() < logits.shape[1]:
-            raise DecodeError("it asked for the probability of a token outside the vocabulary")
         with self._clock.on_device():
-            values = distribution.probability(*to_device(np.stack([rows, tokens]), logits.device))
+            values = distribution.probability(*to_device(np.stack([rows, known]), logits.device))
         return values.cpu().numpy()
 
     def device_rows(self, name: str, positions: Integers, rows: Integers) -> DeviceRows:

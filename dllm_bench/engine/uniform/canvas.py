@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dllm_bench.engine.arrays import Flags, Floats, Integers, answer_length
+from dllm_bench.engine.guards import Guarded, checked_tokens, read_only
 from dllm_bench.errors import DecodeError
 
 
@@ -25,23 +26,29 @@ class Block:
 
 @dataclass(frozen=True)
 class BlockPrediction:
-    """One pass's prediction for a block, at that block's temperature."""
+    """One pass's prediction for a block, at that block's temperature. It is read-only."""
 
     sampled: Integers
     top: Integers
     entropy: Floats
     signal: Any
 
+    def __post_init__(self) -> None:
+        for array in (self.sampled, self.top, self.entropy):
+            read_only(array)
+
 
 @dataclass(frozen=True)
 class Denoising:
     """A request for one pass over all live blocks."""
 
-    temperatures: list[float]
+    temperatures: tuple[float, ...]
     dense: bool
 
 
-class BlockCanvas:
+class BlockCanvas(Guarded):
+    engine_attributes = frozenset({"length", "block_size", "committed"})
+
     def __init__(
         self,
         length: int,
@@ -78,15 +85,20 @@ class BlockCanvas:
 
     def denoise(self, temperatures: list[float], dense: bool = False) -> Denoising:
         """A request, to be yielded. A block sees later ones only if `dense`."""
-        if not self.live or len(temperatures) != len(self.live):
-            raise DecodeError("it must give one temperature for each live block")
-        return Denoising(temperatures, dense)
+        return Denoising(tuple(map(float, temperatures)), bool(dense))
 
     def commit(self, tokens: Integers) -> None:
         """End the current block as `tokens`; the next live one becomes current."""
-        self._tokens[self.committed : self.committed + self.block_size] = tokens
-        self.committed += self.block_size
+        if not self.live or self.is_full:
+            raise DecodeError("it committed a block that it had not admitted")
+        stop = self.committed + self.block_size
+        self._tokens[self.committed : stop] = self.block_tokens(tokens)
+        self._update(committed=stop)
         self.live.pop(0)
+
+    def block_tokens(self, tokens: Integers) -> Integers:
+        """A copy of `tokens`, if they can be a block's."""
+        return checked_tokens(tokens, self.block_size, self._vocabulary)
 
     def answer_is_final(self) -> bool:
         return answer_length(self._tokens, self._end_ids) < self.committed

@@ -1,6 +1,8 @@
 """An item on a uniform-state model: its canvas, its cache, and the counts for each block."""
 
+import math
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +13,7 @@ from dllm_bench.engine.decoder import BlockDecoder, BlockDecoding
 from dllm_bench.engine.results import Prompt
 from dllm_bench.engine.sequence import Sequence
 from dllm_bench.engine.settings import EngineSettings
-from dllm_bench.engine.uniform.canvas import BlockCanvas, Denoising
+from dllm_bench.engine.uniform.canvas import Block, BlockCanvas, Denoising
 from dllm_bench.errors import DecodeError
 from dllm_bench.hashing import seed_from
 from dllm_bench.models.card import UniformCard
@@ -19,6 +21,10 @@ from dllm_bench.models.card import UniformCard
 
 def block_random(seed: int, item: str, block: int) -> np.random.Generator:
     return np.random.default_rng(seed_from(seed, item, block))
+
+
+def form_of(signal: Any) -> list[object]:
+    return [getattr(signal, name, None) for name in ("shape", "device")]
 
 
 @dataclass
@@ -32,7 +38,9 @@ class BlockRecord:
 
     def counts(self, final: Integers) -> dict[str, int]:
         """`final` holds the block's part of the answer; what follows the end token is left out."""
-        assert not (self.tokens_before is None or self.tokens_after is None)
+        if self.tokens_before is None or self.tokens_after is None:
+            # It had no pass of its own, but ended together with an earlier block.
+            self.tokens_before = self.tokens_after = final
         accepted = False if self.accepted is None else self.accepted[: len(final)]
         held = self.tokens_after[: len(final)] == final
         return {
@@ -50,6 +58,7 @@ class UniformSequence(Sequence):
     canvas: BlockCanvas
     request: Denoising
     _decoder: BlockDecoder
+    _current: tuple[Block, BlockRecord]  # in the latest pass
 
     def __init__(
         self,
@@ -70,38 +79,59 @@ class UniformSequence(Sequence):
         self.encoded = 0  # how much of the canvas the cache holds
         self.encoder_passes: Counter[str] = Counter()
         self._widths: Counter[str] = Counter()
+        self._signal_form: list[object] | None = None  # known from the first reply
         self._records: defaultdict[int, BlockRecord] = defaultdict(BlockRecord)
 
-    def _start(self) -> BlockDecoding:
-        return self._decoder.decode_blocks(self.canvas)
+    @property
+    def _decode(self) -> Callable[[BlockCanvas], BlockDecoding]:
+        return self._decoder.decode_blocks
 
     def unencoded_tokens(self) -> Integers:
         if self.cache is None:
             return self.prompt_ids
         return self.canvas.final_tokens()[self.encoded : self.canvas.committed]
 
-    def advance(self, reply: object) -> None:
-        current = self.canvas.live[0] if self.canvas.live else None
-        record = self._records[self.canvas.committed // self.canvas.block_size]
-        is_first_pass = current is not None and not record.passes
-        if current and is_first_pass:
-            record.tokens_before = current.tokens.copy()
+    def advance(self, reply: Any) -> None:
+        if reply:
+            self._signal_form = form_of(reply[0].signal)
         super().advance(reply)
-        if current and is_first_pass:
-            record.tokens_after, record.accepted = current.tokens.copy(), current.accepted
 
     def _count_pass(self) -> None:
         live, first = len(self.canvas.live), self.canvas.committed // self.canvas.block_size
         self.passes["denoise"] += 1
         self._widths[str(live)] += 1
         self.computed_positions += live * self.canvas.block_size
+        self._current = (self.canvas.live[0], self._records[first])
+        if not self._records[first].passes:
+            self._records[first].tokens_before = self.canvas.live[0].tokens.copy()
         self._records[first].passes += 1
         for later in range(first + 1, first + live):
             self._records[later].warm_up_passes += 1
 
+    def _record_pass(self) -> None:
+        block, record = self._current
+        if record.passes == 1:
+            record.tokens_after = self.canvas.block_tokens(block.tokens)
+            if block.accepted is not None:
+                record.accepted = np.full(self.canvas.block_size, block.accepted, dtype=bool)
+
     def _accept(self, request: object) -> None:
+        """The decoder updates the live blocks itself, so all that the model reads is checked."""
+        canvas = self.canvas
         if not isinstance(request, Denoising):
             raise DecodeError("it must yield the result of canvas.denoise(...)")
+        if not canvas.live or len(request.temperatures) != len(canvas.live):
+            raise DecodeError("it must give one temperature for each live block")
+        if not all(0 < temperature < math.inf for temperature in request.temperatures):
+            raise DecodeError("it gave a temperature that is not a number above 0")
+        if canvas.committed + len(canvas.live) * canvas.block_size > canvas.length:
+            raise DecodeError("it has live blocks past the end of the canvas")
+        for block in canvas.live:
+            block.tokens = canvas.block_tokens(block.tokens)
+            if block.signal is None or self._signal_form is None:
+                continue
+            if form_of(block.signal) != self._signal_form:
+                raise DecodeError("it gave a signal that lacks a prediction's shape or device")
 
     def _extra_counts(self) -> dict[str, Any]:
         tokens, size = self.canvas.final_tokens(), self.canvas.block_size

@@ -1,0 +1,53 @@
+"""What keeps a decoder from corrupting a canvas, on every kind of model."""
+
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dllm_bench.engine.arrays import Integers
+from dllm_bench.errors import DecodeError
+
+Array = TypeVar("Array", bound=np.ndarray)
+
+
+def read_only(array: Array) -> Array:
+    array.setflags(write=False)
+    return array
+
+
+def integers(values: ArrayLike, what: str) -> Integers:
+    """A copy. Whole floats count too, since numpy makes those of an empty list and others."""
+    array = np.asarray(values).ravel()
+    if array.dtype.kind not in "iu" and (array.dtype.kind != "f" or (array % 1).any()):
+        raise DecodeError(f"it gave {what} that are not a list of whole numbers")
+    return array.astype(np.int64)
+
+
+def are_below(values: Integers, stop: int) -> bool:
+    """Whether all lie in range(stop). As unsigned numbers, negative ones are huge."""
+    return not len(values) or values.view(np.uint64).max() < stop
+
+
+def checked_tokens(values: ArrayLike, count: int, vocabulary: int, verb: str = "wrote") -> Integers:
+    """A token for each of `count` positions. A single token stands for all of them."""
+    tokens = integers(values, "tokens")
+    if len(tokens) not in (1, count):
+        raise DecodeError(f"it gave {len(tokens)} tokens for {count} positions")
+    if not are_below(tokens, vocabulary):
+        raise DecodeError(f"it {verb} a token outside the vocabulary")
+    return tokens if len(tokens) == count else tokens.repeat(count)
+
+
+class Guarded:
+    """Once they are set, the attributes in `engine_attributes` change only through `_update`."""
+
+    engine_attributes: ClassVar[frozenset[str]]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.engine_attributes and name in vars(self):
+            raise DecodeError(f"it set canvas.{name}, which only the engine may change")
+        super().__setattr__(name, value)
+
+    def _update(self, **values: int) -> None:
+        vars(self).update(values)
