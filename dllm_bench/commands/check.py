@@ -1,27 +1,33 @@
 """`dllm-bench check`: what any decoder must do before its numbers mean something."""
 
 import signal
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import torch
-from tabulate import tabulate
 
+from dllm_bench.blame import located, places_of
 from dllm_bench.config.compose import compose
-from dllm_bench.config.overrides import to_hydra
+from dllm_bench.config.overrides import parse_override, to_hydra
 from dllm_bench.config.pairs import decoder_class
-from dllm_bench.config.sweep import resolve_runs
+from dllm_bench.config.spec import RunSpec
+from dllm_bench.config.sweep import is_swept, resolve_runs
 from dllm_bench.engine.loop import Engine, named_prompts
-from dllm_bench.errors import DecodeError
+from dllm_bench.errors import DecodeError, with_traceback
 from dllm_bench.models.model import MaskedModel, Model
 from dllm_bench.models.segment import Network, Segment
-from dllm_bench.runs.plan import plan_runs
+from dllm_bench.runs.plan import RunPlan, plan_runs
 
 TINY_MODELS = {"masked": "tiny_masked", "block_causal": "tiny_llada2", "uniform": "tiny_gemma"}
 PROMPTS = 4
-SECONDS = 120  # for one check; only a loop that never yields needs a clock to stop it
+MIN_BATCH = 3
+SECONDS = 120  # for one check; only a decoder that waits for ever needs a clock to stop it
+Answers = list[tuple[list[int], int]]  # the tokens and the passes for each prompt
+Findings = dict[str, DecodeError | None]  # by the name of each check
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,11 @@ class FlatNetwork:
 
     def __call__(self, segments: Sequence[Segment]) -> torch.Tensor:
         return torch.zeros_like(self.real(segments))
+
+    def head(self, hidden: torch.Tensor) -> torch.Tensor:
+        """A pass that keeps its hidden states gets its logits from here."""
+        real: Any = self.real
+        return torch.zeros_like(real.head(hidden))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.real, name)
@@ -50,61 +61,130 @@ def time_limit() -> Iterator[None]:
     signal.setitimer(signal.ITIMER_REAL, SECONDS)
     try:
         yield
-    except OutOfTime:
-        raise DecodeError(f"It was still running after {SECONDS} s.") from None
+    except OutOfTime as error:
+        message = located(f"It was still running after {SECONDS} s", places_of(error))
+        raise DecodeError(f"{message}.") from None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
 
 
-def check_decoder(overrides: list[str]) -> dict[str, str | None]:
-    """Maps the name of each check to what went wrong, or to None."""
-    composed = compose("config", to_hydra(overrides))
-    kind = decoder_class(composed.choices["decoder"]).model_kinds[0]
-    # In float64 a batch's rounding cannot pass for a decoder's fault.
-    tiny = (
-        []
-        if "model" in composed.user_values
-        else [f"model={TINY_MODELS[kind]}", "model.dtype=float64"]
-    )
-    [plan] = plan_runs(resolve_runs([*tiny, f"limit={PROMPTS}", *overrides]))
-    model, settings = plan.loader.load(), plan.spec.settings
-    token_ids = [p.token_ids[: len(p.token_ids) - at % 2] for at, p in enumerate(plan.prompts)]
+def require_same(first: Answers, second: Answers) -> None:
+    differing = sum(one != other for one, other in zip(first, second, strict=True))
+    if differing:
+        raise DecodeError(f"{differing} of {len(first)} answers differ in tokens or passes.")
 
-    def decode(on: Model = model, step: int = 1, batch_size: int = 1) -> list[Any]:
-        whole_canvas = settings.model_copy(update={"batch_size": batch_size, "stop_at_eos": False})
-        prompts = named_prompts(on.card, token_ids[::step], whole_canvas)
-        results = Engine(on, plan.spec.decoder, whole_canvas).run_all(prompts)
+
+class Checks:
+    """The checks of one decoder. Each raises a DecodeError if it fails."""
+
+    def __init__(self, plan: RunPlan, model: Model) -> None:
+        self._model = model
+        self._decoder = plan.spec.decoder
+        self._settings = plan.spec.settings.model_copy(update={"stop_at_eos": False})
+        # Every other prompt loses a token, so that their lengths differ.
+        token_ids = [
+            prompt.token_ids[: len(prompt.token_ids) - index % 2]
+            for index, prompt in enumerate(plan.prompts)
+        ]
+        self._prompts = named_prompts(model.card, token_ids, self._settings)
+
+    def by_name(self) -> dict[str, Callable[[], None]]:
+        """In the order in which they must run."""
+        checks = {"ends, and leaves no mask": self._ends}
+        if isinstance(self._model, MaskedModel):
+            checks["does so on flat logits too"] = self._ends_on_flat_logits
+        checks["is deterministic"] = self._is_deterministic
+        checks["does not depend on the batch"] = self._ignores_the_batch
+        checks["repeats its first answers at the end"] = self._repeats_its_first_answers
+        return checks
+
+    def _ends(self) -> None:
+        self._alone = self._engine(self._model)  # it is kept, as a run keeps its engine
+        self._first_answers = self._decode(self._alone)
+
+    def _ends_on_flat_logits(self) -> None:
+        assert isinstance(self._model, MaskedModel)
+        flat = replace(self._model, network=FlatNetwork(self._model.network))
+        self._decode(self._engine(flat))
+
+    def _is_deterministic(self) -> None:
+        require_same(self._decode(self._alone), self._decode(self._alone))
+
+    def _ignores_the_batch(self) -> None:
+        batched = self._engine(self._model, max(MIN_BATCH, self._settings.batch_size))
+        require_same(self._decode(self._alone), self._decode(batched, step=-1))
+        if batched.fallbacks:
+            raise DecodeError(f"The batch could not be tested. {batched.fallbacks[0]}")
+
+    def _repeats_its_first_answers(self) -> None:
+        require_same(self._first_answers, self._decode(self._alone))
+
+    def _engine(self, model: Model, batch_size: int = 1) -> Engine:
+        settings = self._settings.model_copy(update={"batch_size": batch_size})
+        return Engine(model, self._decoder, settings)
+
+    def _decode(self, engine: Engine, step: int = 1) -> Answers:
+        results = engine.run_all(self._prompts[::step])
         return [(result.token_ids, result.passes) for result in results[::step]]
 
-    def same(first: list[Any], second: list[Any]) -> None:
-        if differing := sum(a != b for a, b in zip(first, second, strict=True)):
-            raise DecodeError(f"{differing} of {len(first)} answers differ in tokens or passes.")
 
-    checks: dict[str, Callable[[], object]] = {"ends, and leaves no mask": decode}
-    if isinstance(model, MaskedModel):
-        flat = replace(model, network=FlatNetwork(model.network))
-        checks["does so on flat logits too"] = lambda: decode(flat)
-    checks["is deterministic"] = lambda: same(decode(), decode())
-    checks["does not depend on the batch"] = lambda: same(decode(), decode(step=-1, batch_size=3))
-    findings: dict[str, str | None] = {}
-    for name, check in checks.items():
+def run_checks(plan: RunPlan, model: Model) -> Findings:
+    findings: Findings = {}
+    for name, run_check in Checks(plan, model).by_name().items():
         try:
             with time_limit():
-                check()
+                run_check()
             findings[name] = None
         except DecodeError as error:
-            findings[name] = str(error)
+            findings[name] = error
             if len(findings) == 1:
                 break  # the others need a decoder that ends
     return findings
 
 
+def specs_to_check(overrides: list[str]) -> list[RunSpec]:
+    """Unless a model is named, each decoder gets the tiny model of its own kind."""
+    limited = [f"limit={PROMPTS}", *overrides]
+    lines = to_hydra(overrides)
+    composed = compose("config", [line for line in lines if not is_swept(line)])
+    swept = dict(parse_override(line) for line in lines if is_swept(line))
+    if "model" in composed.user_values or "model" in swept:
+        return resolve_runs(limited, multirun=True)
+    names_by_kind = defaultdict(list)
+    for name in swept.get("decoder", [composed.choices["decoder"]]):
+        names_by_kind[decoder_class(name).model_kinds[0]].append(name)
+    specs = []
+    for kind, names in names_by_kind.items():
+        # In float64 a batch's rounding cannot pass for a decoder's fault.
+        tiny = [f"model={TINY_MODELS[kind]}", "model.dtype=float64"]
+        specs += resolve_runs([*tiny, *limited, f"decoder={','.join(names)}"], multirun=True)
+    return specs
+
+
+def title_of(spec: RunSpec) -> str:
+    options = [
+        f"{key}={value}" for key, value in spec.changed.items() if key.startswith("decoder.")
+    ]
+    return " ".join([spec.label, *options])
+
+
+def print_findings(findings: Findings) -> None:
+    width = max(map(len, findings))
+    for name, error in findings.items():
+        verdict = f"FAILED: {with_traceback(error)}" if error else "ok"
+        print(f"{name:{width}}  {verdict}", flush=True)
+
+
 def check(overrides: list[str]) -> int:
-    findings = check_decoder(overrides)
-    print(
-        tabulate(
-            [(name, f"FAILED: {fault}" if fault else "ok") for name, fault in findings.items()]
-        )
-    )
-    return int(any(findings.values()))
+    plans = plan_runs(specs_to_check(overrides))
+    has_failed = False
+    for _, on_one_model in groupby(plans, lambda plan: plan.spec.model):
+        model = None  # the last one is freed before the next is loaded
+        for plan in on_one_model:
+            model = model or plan.loader.load()
+            print(f"\n{title_of(plan.spec)}", flush=True)
+            findings = run_checks(plan, model)
+            print_findings(findings)
+            has_failed |= any(findings.values())
+    return int(has_failed)
