@@ -105,7 +105,7 @@ class StoryGrader(Grader):
         return None
 
     def grade(self, row: Row, response: str) -> Verdict:
-        story = without_thinking(response).strip()
+        story = response.strip()
         if not story:
             return StoryVerdict(None, None, dict.fromkeys(CRITERIA, 1.0) | rates(), "no story")
         lack = self.missing()
@@ -122,8 +122,11 @@ class StoryGrader(Grader):
         name = reply.model or backend.model
         if scores is None:
             detail = f"{ATTEMPTS} unreadable replies from {name}; the last was {reply.text[:100]!r}"
-            return StoryVerdict(None, story[:200], rates(unreadable=True), detail, reply.model)
-        return StoryVerdict(None, story[:200], scores | rates(), f"judged by {name}", reply.model)
+            scores = rates(unreadable=True)
+        else:
+            detail = f"judged by {name}"
+            scores |= rates()
+        return StoryVerdict(None, story[:200], scores, detail, judge_model=reply.model)
 
     def _reply(self, backend: Endpoint | LocalModel, messages: Messages) -> Reply:
         """The cached reply; or else the first readable one, or the last of all attempts."""

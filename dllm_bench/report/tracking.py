@@ -8,11 +8,12 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dllm_bench.config.spec import WandbSettings
 
 if TYPE_CHECKING:
+    from dllm_bench.report.figures.saving import SavedFigure
     from dllm_bench.report.writing import Report
 
 logger = logging.getLogger(__name__)
@@ -25,7 +26,18 @@ QUIET = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
 class Tracked:
     run: Path
     group: str
-    figures: object = None  # unused
+
+
+class Figure(NamedTuple):
+    """A saved figure, in a form that JSON can carry."""
+
+    png: str
+    caption: str
+    runs: list[str]  # the folders of the runs that it shows
+
+    @classmethod
+    def of(cls, saved: "SavedFigure") -> "Figure":
+        return cls(str(saved.png), saved.caption, list(map(str, saved.runs)))
 
 
 def track(root: Path, runs: Iterable[Tracked], settings: WandbSettings) -> None:
@@ -36,12 +48,7 @@ def track(root: Path, runs: Iterable[Tracked], settings: WandbSettings) -> None:
 
 def track_tables(root: Path, report: "Report", names: list[str], settings: WandbSettings) -> None:
     """Logs a W&B run for each cell of these tables, whose grids lie in `root`."""
-    tables = {
-        name: {
-            str(saved.png): list(map(str, saved.runs)) for saved in report.sections[name].figures
-        }
-        for name in names
-    }
+    tables = {name: list(map(Figure.of, report.sections[name].figures)) for name in names}
     cells = sum(len(report.results[name].rows) for name in names)
     upload({"root": str(root), "runs": {}, "tables": tables}, cells, settings)
 

@@ -16,6 +16,7 @@ from dllm_bench.errors import first_line
 from dllm_bench.hashing import digest
 from dllm_bench.report.files import write_file
 from dllm_bench.report.privacy import WITHHELD, may_publish
+from dllm_bench.report.tracking import Figure
 from dllm_bench.report.wandb_uploads import Upload, cell_uploads, run_uploads
 from dllm_bench.store.folder import ITEMS, SAMPLES, VERDICTS, RunFolder
 
@@ -86,7 +87,9 @@ def log(upload: Upload, id: str, settings: dict[str, Any]) -> None:
         settings=wandb.Settings(**SETTINGS),
         **{key: settings[key] for key in ("mode", "project", "entity", "dir")},
     ) as tracked:
-        media |= {f"figures/{png.stem}": wandb.Image(str(png)) for png in upload.figures()}
+        for figure in upload.figures():
+            image = wandb.Image(figure.png, caption=figure.caption)
+            media[f"figures/{Path(figure.png).stem}"] = image
         tracked.log(upload.values | media)
 
 
@@ -131,7 +134,7 @@ def uploads_for(request: dict[str, Any], scratch: Path) -> list[Upload]:
     groups = {Path(run): group for run, group in request["runs"].items()}
     uploads = list(run_uploads(root, groups, scratch)) if groups else []
     for table, figures in request["tables"].items():
-        drawn = {Path(png): set(map(Path, runs)) for png, runs in figures.items()}
+        drawn = [Figure(*figure) for figure in figures]
         uploads += cell_uploads(root, table, drawn, scratch)
     return uploads
 

@@ -12,11 +12,11 @@ from dllm_bench.report.results import Result, Results, measure
 from dllm_bench.report.summary import readable_runs, summary_rows
 from dllm_bench.report.sweeps import sweep_grid
 from dllm_bench.report.tables import cell_record
+from dllm_bench.report.tracking import Figure
 from dllm_bench.report.wandb_config import PublicRun, public_model
 from dllm_bench.store.folder import RunFolder
 
 RUN_RECORD, CELL_RECORDS = "wandb.json", "wandb-cells"
-Figures = dict[Path, set[Path]]  # each PNG file, with the runs that it shows
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,12 @@ class Upload:
     config: dict[str, Any]
     values: dict[str, Any]
     runs: list[RunFolder]  # whose answers were scored
-    all_figures: Callable[[], Figures]  # drawn only if something is to be logged
+    all_figures: Callable[[], list[Figure]]  # drawn only if something is to be logged
     record: Path  # the file that keeps its W&B id
 
-    def figures(self) -> list[Path]:
-        paths = {run.path for run in self.runs}
-        return [png for png, shown in self.all_figures().items() if shown & paths]
+    def figures(self) -> list[Figure]:
+        paths = {str(run.path) for run in self.runs}
+        return [figure for figure in self.all_figures() if paths.intersection(figure.runs)]
 
 
 def numbers_and_status(row: dict[str, Any]) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def numbers_and_status(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def public_row(row: Result) -> Result:
-    """A figure names the model, and the folder that its weights came from."""
+    """A figure's caption names the model, and the folder that its weights came from."""
     cell = row.cell.model_copy(update={"model": public_model(row.cell.model)})
     source = {"source": public_model(row.facts["source"])} if "source" in row.facts else {}
     return replace(row, cell=cell, facts=row.facts | source)
@@ -55,21 +55,19 @@ def public_results(results: Results) -> Results:
     return replace(results, rows=[public_row(row) for row in results.rows])
 
 
-def draw(results: Results, folder: Path) -> Figures:
+def draw(results: Results, folder: Path) -> list[Figure]:
     from dllm_bench.report.examples import traced_examples
     from dllm_bench.report.figures import write_figures
 
     public = public_results(results)
-    return {
-        saved.png: saved.runs for saved in write_figures(public, traced_examples(public), folder)
-    }
+    return list(map(Figure.of, write_figures(public, traced_examples(public), folder)))
 
 
 def run_uploads(root: Path, groups: dict[Path, str], scratch: Path) -> Iterator[Upload]:
     """`groups` has each run's folder, with its W&B group."""
 
     @cache
-    def figures() -> Figures:
+    def figures() -> list[Figure]:
         grid = sweep_grid([PublicRun(path) for path in groups], root)
         return draw(measure(grid, root), scratch)
 
@@ -87,7 +85,7 @@ def run_uploads(root: Path, groups: dict[Path, str], scratch: Path) -> Iterator[
         )
 
 
-def cell_uploads(root: Path, table: str, drawn: Figures, scratch: Path) -> Iterator[Upload]:
+def cell_uploads(root: Path, table: str, drawn: list[Figure], scratch: Path) -> Iterator[Upload]:
     """`drawn` are the report's figures, which are drawn again if they show a path."""
     results = measure(read_grid(root / f"{table}{SUFFIX}"), root)
     is_public = public_results(results).rows == results.rows

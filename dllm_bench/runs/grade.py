@@ -18,7 +18,7 @@ def verdict_or_error(task: Task, row: Row, text: str) -> Line:
         return asdict(task.grade(row, text))
     except PostponedError:
         raise
-    except (Exception, SystemExit) as error:  # one answer's fault must not cost the other verdicts
+    except Exception as error:  # one answer's fault must not cost the others their verdicts
         return {"error": str(error) if isinstance(error, BenchError) else first_line(error)}
 
 

@@ -30,7 +30,9 @@ SHORTEST_WAIT = 3  # seconds for the last round's stories, if decoding has taken
 
 def judge_service(task: Task) -> JudgeSettings | None:
     """The judge that grades this task, if it is behind an endpoint."""
-    grader = task.chosen_grader()
+    if task.has_own_grader or not hasattr(task, "judge"):
+        return None
+    grader = task.make_grader()
     if isinstance(grader, StoryGrader) and grader.judge.backend == "openai":
         return grader.judge
     return None

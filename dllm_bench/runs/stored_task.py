@@ -79,7 +79,8 @@ def check_stored_code(run: RunFolder, typed: Values) -> None:
         if names_code[option] and stored[option] != own_task_config(run).get(option):
             raise UntrustedRunError(
                 f"It was graded with task.{option}={stored[option]!r}, and a stored run cannot "
-                f"choose code to import. If you trust that code, pass task.{option}= again."
+                f"choose code to import. If you trust that code, pass task.{option}= again. A "
+                "grader's folder goes in --config-dir."
             )
 
 

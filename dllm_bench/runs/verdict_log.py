@@ -132,11 +132,10 @@ class VerdictLog:
         if self._others.keys() <= self.verdicts.keys():
             self._put_in_force()
         if self._refused:
-            cause = next(iter(self._refused.values())).rstrip(".")
             raise GradingError(
-                f"{self.grading.task.chosen_grader().name} failed on {len(self._refused)} of "
-                f"{len(self.answers)} answers ({cause}). The stored verdicts of "
-                f"{self.grader_in_force} stay in force."
+                f"Grading failed on {len(self._refused)} of {len(self.answers)} answers, so the "
+                f"stored verdicts of {self.grader_in_force} stay in force. The first error was: "
+                f"{next(iter(self._refused.values()))}"
             )
 
     def _put_in_force(self) -> None:

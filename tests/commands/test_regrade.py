@@ -72,7 +72,8 @@ def test_a_grader_that_fails_replaces_no_verdict(bench, task):
         bench.attempt(f"task={task}", "limit=2", *LAST_LINE),
     ):
         assert outcome.status == 1
-        assert "LastLine failed on 2 of 2 answers (KeyError" in outcome.err
+        assert f"failed on 2 of 2 answers, so the stored verdicts of {task}" in outcome.err
+        assert "KeyError" in outcome.err
         assert snapshot(bench) == before
 
 

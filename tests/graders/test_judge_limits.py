@@ -1,11 +1,13 @@
 """A judge with a rate limit and a daily quota, beside decoding."""
 
+import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
+import pandas as pd
 import pytest
 from commandline import read_jsonl
 from httpx2 import Response
@@ -114,7 +116,7 @@ def test_a_daily_quota_fails_nothing_and_later_commands_go_on(
     assert bench.summary()[["status", "errors"]].values.tolist() == [["ungraded", 0]] * 2
 
     tier.left_today = 4
-    bench.run(*TWO_RUNS, *stories, *judge)
+    bench.run(*TWO_RUNS, *stories, *judge, "hours=1")
     assert list(map(len, verdicts())) == [4, 4]
     tier.left_today = 500
     assert bench.call("regrade", bench.root, *judge).status == 0
@@ -122,6 +124,29 @@ def test_a_daily_quota_fails_nothing_and_later_commands_go_on(
     assert list(bench.summary()["status"]) == ["complete"] * 2
     paid = [story for _, story in tier.accepted if "lighthouse" not in story]
     assert len(paid) == len(set(paid)) == 12
+
+
+def test_a_papers_table_waits_for_the_quota_and_the_same_command_completes_it(
+    bench, serve, stories, clock, tmp_path, no_figures
+):
+    tier = FreeTier(clock, per_minute=15, per_day=1 + 2)
+    paper = {
+        "title": "Ours",
+        "models": {"Small": "tiny_masked"},
+        "tasks": {"Stories": {"task": "writingprompts", "score": "coherence"}},
+        "methods": {"V": {"decoder": "vanilla"}},
+        "columns": ["accuracy"],
+    }
+    (tmp_path / "paper").mkdir()
+    (tmp_path / "paper/ours.yaml").write_text(json.dumps({"table1": paper}))
+    command = ["reproduce", "-cd", tmp_path, "paper=ours", f"output_dir={bench.root}", "hours=1"]
+    command += [*stories[1:], "trace_items=0", "speed_items=1", "model.device=cpu"]
+    command.append(f"judge.base_url={serve(tier).url}")
+    for status in ("ungraded", "complete"):
+        outcome = bench.call(*command)
+        assert outcome.status == 0, outcome.err
+        assert list(pd.read_csv(bench.root / "tables/ours-table1.csv")["status"]) == [status]
+        tier.left_today = 500
 
 
 def test_a_quota_that_is_gone_before_the_run_does_not_stop_it(bench, serve, stories, clock):
