@@ -137,7 +137,7 @@ def test_when_the_time_is_up_every_setting_has_the_same_items(
     outcome = bench.call("frontier", *SMALL, *sweep, f"output_dir={bench.root}")
     assert (outcome.status, outcome.err.count("The time is up")) == (0, 1)
     assert load_results(bench.root)["n"].tolist() == [4] * 3
-    assert "Only 4 of the 100 items" in outcome.out and "There is no TPS" in outcome.out
+    assert "only 4 of the 100 items" in outcome.out and "There is no TPS" in outcome.out
 
 
 def test_a_finished_frontier_is_the_same_with_no_time_left(bench, monkeypatch, no_frontier_figures):
