@@ -90,7 +90,7 @@ def stage_estimates(row: Result) -> dict[float, Estimate]:
 
 
 def flip_rate(results: Results) -> Iterator[Drawing]:
-    panels = Panels.of(results, {"flip_rate_overall"}, choose=varied_rows, across=2, height=2.2)
+    panels = Panels.of(results, {"flip_rate_overall"}, choose=varied_rows, height=2.2)
     styles, legend, shown = style.styles(panels.rows, method_of), {}, list[Estimate]()
     for axes, rows in panels:
         axes.axvspan(*(100 * share for share in MID_STAGE), color=SHADE)
