@@ -87,9 +87,8 @@ class UniformSequence(Sequence):
         return self._decoder.decode_blocks
 
     def unencoded_tokens(self) -> Integers:
-        if self.cache is None:
-            return self.prompt_ids
-        return self.canvas.final_tokens()[self.encoded : self.canvas.committed]
+        committed = self.canvas.final_tokens()[self.encoded : self.canvas.committed]
+        return np.concatenate([self.prompt_ids, committed]) if self.cache is None else committed
 
     def advance(self, reply: Any) -> None:
         if reply:
@@ -101,10 +100,12 @@ class UniformSequence(Sequence):
         self.passes["denoise"] += 1
         self._widths[str(live)] += 1
         self.computed_positions += live * self.canvas.block_size
-        self._current = (self.canvas.live[0], self._records[first])
-        if not self._records[first].passes:
-            self._records[first].tokens_before = self.canvas.live[0].tokens.copy()
-        self._records[first].passes += 1
+        block = self.canvas.live[0]
+        record = self._records[first]
+        self._current = (block, record)
+        if not record.passes:
+            record.tokens_before = self.canvas.block_tokens(block.tokens)
+        record.passes += 1
         for later in range(first + 1, first + live):
             self._records[later].warm_up_passes += 1
 
@@ -127,7 +128,8 @@ class UniformSequence(Sequence):
         if canvas.committed + len(canvas.live) * canvas.block_size > canvas.length:
             raise DecodeError("it has live blocks past the end of the canvas")
         for block in canvas.live:
-            block.tokens = canvas.block_tokens(block.tokens)
+            if np.shape(block.tokens) != canvas.block_tokens(block.tokens).shape:
+                raise DecodeError("it gave a live block that lacks a token for each position")
             if block.signal is None or self._signal_form is None:
                 continue
             if form_of(block.signal) != self._signal_form:
