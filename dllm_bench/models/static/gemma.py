@@ -131,8 +131,8 @@ class StaticGemma(GemmaNetwork):
             own = zip(contexts, starts, strict=True)
             indices = [padded([c.length + np.arange(len(start)) for c, start in own], size)]
             for cache, layout in zip(self._caches.values(), plan.layouts, strict=True):
-                indices.append(layout.indices(cache.slot_length))
-        inputs = [torch.from_numpy(np.concatenate(indices))]
+                indices += layout.indices(cache.slot_length)
+        inputs = [torch.from_numpy(np.concatenate(indices, axis=None))]
         inputs += [functional.pad(t, (0, 0) * (t.ndim - 1) + (0, size - len(t))) for t in given]
         like = torch.empty(size, self.width, dtype=self._embedding.weight.dtype, device="meta")
         return runner.run(plan, partial(self._compute, plan.shapes), inputs, like)
@@ -170,7 +170,7 @@ class StaticGemma(GemmaNetwork):
         if signal is not None:
             hidden = stack.self_conditioning(hidden, signal)
         sizes = [len(tokens), *(sum(shape.index_sizes) for shape in shapes)]
-        positions, *layouts = indices.split(sizes)
+        positions, *layouts = indices.long().split(sizes)
         attend, rotary, caches = {}, {}, {}
         for kind, shape, layout in zip(self._caches, shapes, layouts, strict=True):
             attend[kind] = Attention(shape, layout, None, self._groups[kind], hidden.dtype)

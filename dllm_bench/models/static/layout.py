@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
+Uploaded = NDArray[np.int32]  # half the bytes for the host to fill; the device widens them
 ALIGNMENT = 16  # the attention kernel wants masks whose rows are a multiple of this
 TOKEN_STEP = 32
 BATCH_TOKEN_STEP = 128  # coarser, so that a batched run needs fewer graphs
@@ -45,8 +46,8 @@ def sequence_bucket(sequences: int) -> int:
     return bucket(sequences, 1, 2)
 
 
-def padded(parts: Sequence[Indices], size: int) -> Indices:
-    joined = np.zeros(size, dtype=np.int64)
+def padded(parts: Sequence[Indices], size: int) -> Uploaded:
+    joined = np.zeros(size, dtype=np.int32)
     np.concatenate(parts, out=joined[: sum(map(len, parts))])
     return joined
 
@@ -205,18 +206,18 @@ class Layout:
         keys = max(rectangle.keys for rectangle in self.shape.rectangles)
         return sequence_bucket(slots_up_to_last(self._spans)), key_bucket(keys)
 
-    def indices(self, slot_length: int) -> Indices:
-        """What `Attention` reads. Padding reads real values, and writes to a spare column."""
-        query_of_token = np.zeros(self.shape.tokens, dtype=np.int64)
-        column_of_token = np.full(self.shape.tokens, slot_length - 1)
+    def indices(self, slot_length: int) -> list[Uploaded]:
+        """What `Attention` reads, once joined. Padding writes to the cache's spare column."""
+        query_of_token = np.zeros(self.shape.tokens, dtype=np.int32)
+        column_of_token = np.full(self.shape.tokens, slot_length - 1, dtype=np.int32)
         arrays = [query_of_token, column_of_token]
         tokens_of = self._packed_tokens()
         earlier_queries = 0
         for rectangle, group in zip(self.shape.rectangles, self._groups, strict=True):
-            steps = np.arange(rectangle.queries)
-            token_of_query = np.zeros((rectangle.sequences, rectangle.queries), dtype=np.int64)
-            slot_start = np.zeros(rectangle.sequences, dtype=np.int64)
-            first = np.zeros((rectangle.sequences, rectangle.mask_rows), dtype=np.int64)
+            steps = np.arange(rectangle.queries, dtype=np.int32)
+            token_of_query = np.zeros((rectangle.sequences, rectangle.queries), dtype=np.int32)
+            slot_start = np.zeros(rectangle.sequences, dtype=np.int32)
+            first = np.zeros((rectangle.sequences, rectangle.mask_rows), dtype=np.int32)
             stop = np.ones_like(first)
             hidden_key = np.full_like(first, -1)
             for row, span in rows_of(rectangle, group):
@@ -234,7 +235,7 @@ class Layout:
                     hidden_key[row, : span.tokens] = span.hidden_key
             arrays += [token_of_query, slot_start, first, stop, hidden_key]
             earlier_queries += token_of_query.size
-        return np.concatenate(arrays, axis=None)
+        return arrays
 
     def matrices(self) -> NDArray[np.bool_]:
         """The `visible` limits of the rectangles that have any, end to end."""

@@ -13,7 +13,7 @@ from dllm_bench.models.segment import Segment, wanted_rows
 from dllm_bench.models.static.attention import Attention
 from dllm_bench.models.static.cache import Cache
 from dllm_bench.models.static.layout import Shape, Span, padded
-from dllm_bench.models.static.probes import Probe, masked_outputs
+from dllm_bench.models.static.probes import masked_outputs
 from dllm_bench.models.static.runner import Runner
 from dllm_bench.models.static.self_check import check_static
 from dllm_bench.models.transformer import Transformer
@@ -41,9 +41,9 @@ class StaticTransformer:
         self.runner = Runner(table.device, [self._cache], can_capture)
 
     @classmethod
-    def checked(cls, plain: Transformer, probe: Probe = masked_outputs) -> Self:
+    def checked(cls, plain: Transformer) -> Self:
         static = cls(plain)
-        check_static(static.runner, static, plain, probe, [plain.embedding])
+        check_static(static.runner, static, plain, masked_outputs, [plain.embedding])
         return static
 
     def __call__(self, segments: Sequence[Segment]) -> Tensor:
@@ -99,9 +99,9 @@ class StaticTransformer:
             indices = [
                 padded([segment.tokens for segment in segments], shape.tokens),
                 padded([segment.positions for segment in segments], shape.tokens),
-                layout.indices(self._cache.slot_length),
+                *layout.indices(self._cache.slot_length),
             ]
-            inputs = [torch.from_numpy(np.concatenate(indices))]
+            inputs = [torch.from_numpy(np.concatenate(indices, axis=None))]
             if any(rectangle.has_matrix for rectangle in shape.rectangles):
                 inputs.append(torch.from_numpy(layout.matrices()))
         size, dtype = (shape.tokens, self.plain.shape.width), self.token_embeddings().dtype
@@ -111,7 +111,7 @@ class StaticTransformer:
     def _compute(self, shape: Shape, indices: Tensor, matrices: Tensor | None = None) -> Tensor:
         """Nothing here may depend on the values in a tensor: a graph replays it blindly."""
         plain, fused = self.plain, self.runner.fused
-        tokens, positions, layout = indices.tensor_split([shape.tokens, 2 * shape.tokens])
+        tokens, positions, layout = indices.long().tensor_split([shape.tokens, 2 * shape.tokens])
         hidden, rotary = plain.embedding(tokens), plain.rotary(positions)
         group = plain.shape.heads // plain.shape.kv_heads
         attend = Attention(shape, layout, matrices, group, hidden.dtype)

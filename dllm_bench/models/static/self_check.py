@@ -9,10 +9,9 @@ from torch import Tensor, nn
 
 from dllm_bench.errors import first_line
 from dllm_bench.models.hardware import is_out_of_memory
-from dllm_bench.models.static.probes import Probe, masked_outputs
+from dllm_bench.models.static.probes import Probe
 from dllm_bench.models.static.runner import STATIC, Runner
 
-block_causal_outputs = masked_outputs
 # The paths round differently, and a deep network magnifies that. So the limit is a multiple of
 # what one rounding error in the embeddings does to the plain path.
 ROUNDING_MULTIPLE, LEAST_LIMIT = 3, 1e-3
