@@ -19,8 +19,9 @@ def main() -> None:
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     try:
-        for name in set(arguments.parts) - PARTS.keys() - OTHER_PARTS.keys():
-            raise unknown("part", name, PARTS | OTHER_PARTS)
+        unknown_parts = [name for name in arguments.parts if name not in PARTS | OTHER_PARTS]
+        if unknown_parts:
+            raise unknown("part", unknown_parts[0], PARTS | OTHER_PARTS)
         run_suite(arguments.parts or list(PARTS), arguments.device, arguments.rounds)
     except BenchError as error:
         parser.error(str(error))

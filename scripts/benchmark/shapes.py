@@ -86,7 +86,8 @@ def allocate(module: Any, device: torch.device) -> None:
                 allocated[weight] = torch.nn.Parameter(torch.empty_like(weight, device=device))
             setattr(part, name, allocated[weight])
         for name, buffer in list(part.named_buffers(recurse=False)):
-            setattr(part, name, torch.empty_like(buffer, device=device))
+            # Ones, since transformers does not initialise the encoder's `layer_scalar`.
+            setattr(part, name, torch.ones_like(buffer, device=device))
     module.initialize_weights()
 
 

@@ -16,7 +16,7 @@ from dllm_bench.models import onednn
 from dllm_bench.models.hardware import choose_device, device_name, total_memory
 from dllm_bench.models.model import UniformModel
 from dllm_bench.models.transformer import Architecture
-from scripts.benchmark import counts, gemma, scaling, shapes
+from scripts.benchmark import counts, gemma, scaling, shapes, targets
 from scripts.benchmark.masked import Workload
 from scripts.benchmark.timing import Timer, peak_bytes
 from scripts.benchmark.tiny import tiny_tasks
@@ -86,13 +86,14 @@ PARTS: dict[str, Callable[[Timer], Iterator[str]]] = {
     "eighth": eighth,
     "tiny": tiny,
     "gemma": native,
+    "targets": lambda timer: targets.sections(timer.rounds),
     "counts": lambda _: counts.real_sizes(),
     "full": full,
     "items": lambda _: iter([scaling.more_items(200)]),
     "report": lambda _: iter([scaling.more_runs(200)]),
 }
 OTHER_PARTS = ON_A_GPU | {"small": small}  # those that `make bench` runs only by name
-NO_PEAK = ("items", "report", "counts")
+NO_PEAK = ("items", "report", "targets", "counts")
 
 
 def run_part(name: str, timer: Timer) -> None:

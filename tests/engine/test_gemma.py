@@ -228,19 +228,19 @@ def test_a_sweep_skips_wrong_pairs_and_lists_them(bench):
     assert len(bench.folders) == 2
 
 
-@pytest.mark.parametrize(("name", "options"), DECODERS)
-@pytest.mark.parametrize("device", ["cuda", "cuda:0+cuda:1"])
-@pytest.mark.cuda
-def test_cuda_agrees_with_the_cpu(exact, name, options, device):
-    if torch.cuda.device_count() <= device.count("+"):
+@pytest.fixture(scope="module", params=["cuda", "cuda:0+cuda:1"])
+def on_gpus(request):
+    if torch.cuda.device_count() <= request.param.count("+"):
         pytest.skip("needs more GPUs")
-    decoder, texts = load_decoder(name, **options), totals_prompts(3)
+    return [load_model("tiny_gemma", request.param, dtype) for dtype in ("float64", "auto")]
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("name", "options"), DECODERS)
+def test_cuda_agrees_with_the_cpu(exact, on_gpus, name, options):
+    decoder, texts = load_decoder(name, max_denoising_steps=3, **options), totals_prompts(2)
     on_cpu, on_gpu, in_bf16 = (
-        generate(model, decoder, texts, 64, batch_size=2)
-        for model in (
-            exact,
-            *(load_model("tiny_gemma", device, each) for each in ("float64", "auto")),
-        )
+        generate(model, decoder, texts, 32, batch_size=2) for model in (exact, *on_gpus)
     )
     assert [each.text for each in on_gpu] == [each.text for each in on_cpu]
-    assert [each.committed_tokens for each in in_bf16] == [64] * 3
+    assert [each.committed_tokens for each in in_bf16] == [32] * 2

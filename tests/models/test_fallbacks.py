@@ -8,6 +8,7 @@ from scripted import answers, totals_prompts, use_in_runs
 
 from dllm_bench import generate, load_decoder, load_model
 from dllm_bench.models import clock
+from dllm_bench.models.hardware import is_out_of_memory
 from dllm_bench.models.static import graphs, runner
 from dllm_bench.models.static.attention import Attention
 from dllm_bench.models.static.cache import Cache
@@ -102,6 +103,47 @@ def test_memory_that_runs_out_costs_the_batch_and_then_the_path(family, monkeypa
         lambda self, *size: (raising(OUT_OF_MEMORY) if size[0] > slots else grow)(self, *size),
     )
     assert paths_of(model, batch_size=3) == {path}
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        RuntimeError("CUDA error: out of memory"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    ],
+)
+def test_a_capture_that_lacks_memory_costs_the_batch_and_not_the_graphs(monkeypatch, error):
+    model = load_model("tiny_masked", "cpu", kernels="static")
+    capture, attempts = graphs.CudaGraphs.capture, iter([raising(error)])
+    monkeypatch.setattr(graphs.CudaGraphs, "capture", lambda *a: next(attempts, capture)(*a))
+    decoder = load_decoder("vanilla", block_length=4)
+    results = generate(model, decoder, [[9], [8]], 4, batch_size=2)
+    assert {(r.static_path, r.batch_size) for r in results} == {("static+graphs+compiled", 1)}
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("CUDA driver error: out of memory", True),
+        ("Triton Error [CUDA]: out of memory", True),
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", True),
+        ("DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes", True),
+        ("CUDA error: an illegal memory access was encountered", False),
+        ("CUDA error: CUBLAS_STATUS_EXECUTION_FAILED", False),
+    ],
+)
+def test_a_lack_of_memory_is_known_in_every_form(message, expected):
+    wrapped = ValueError("The compiler failed")
+    wrapped.__cause__ = RuntimeError(message)
+    assert is_out_of_memory(wrapped.__cause__) == is_out_of_memory(wrapped) == expected
+
+
+def test_an_error_after_the_check_ends_on_the_plain_path(family, monkeypatch):
+    load, paths_of = family
+    model = load()
+    monkeypatch.setattr(Attention, "__call__", raising(RuntimeError("no kernel")))
+    assert paths_of(model, batch_size=1) == {"plain"}
+    assert "no kernel" in model.runner.fallbacks[-1]
 
 
 def test_a_run_records_its_path_and_never_combines_two(bench, monkeypatch):

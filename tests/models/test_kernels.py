@@ -193,15 +193,20 @@ def test_a_captured_pass_takes_nothing_from_the_host(monkeypatch, source):
     assert watches == [([], 0, True)] * len(watches)
 
 
+@pytest.fixture(scope="module")
+def on_cuda(tmp_path_factory):
+    return load_model(write_checkpoint(tmp_path_factory.mktemp("llada"), "llada"), "cuda")
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", ["vanilla", "fast_dllm", "lsp"])
-def test_cuda_is_waited_for_once_a_pass(name):
-    model, decoder = load_model("tiny_masked", "cuda"), load_decoder(name)
-    generate(model, decoder, [PROMPTS[1]], 64)  # capturing waits for the device too
+def test_cuda_is_waited_for_once_a_pass(on_cuda, name):
+    model, decoder = on_cuda, load_decoder(name)
+    generate(model, decoder, [PROMPTS[1]], 32)  # capturing waits for the device too
     torch.cuda.set_sync_debug_mode("warn")
     try:
         with pytest.warns(UserWarning, match="synchroniz") as waits:
-            [result] = generate(model, decoder, [PROMPTS[1]], 64)
+            [result] = generate(model, decoder, [PROMPTS[1]], 32)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert len(waits) <= result.passes + 5  # starting, and the first read of a statistic

@@ -17,7 +17,8 @@ from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.models.segment import Segment
 from dllm_bench.models.static import runner
 from dllm_bench.models.static.attention import Attention
-from dllm_bench.models.static.layout import bucket, token_bucket
+from dllm_bench.models.static.layout import Layout, bucket, token_bucket
+from dllm_bench.models.static.masked import span_of
 
 PROMPTS = [[10, 11, 12], list(range(20, 97)), [30, 31, 32, 33], list(range(40, 71))]
 MASKED = [
@@ -91,6 +92,29 @@ def test_every_path_gives_the_same_logits_for_any_segments(paths, exact_paths, s
     plain, static, onednn = (logits(model.network) for model in [*exact_paths, paths[2]])
     torch.testing.assert_close(static, plain, atol=1e-9, rtol=0)
     torch.testing.assert_close(onednn.double(), plain, atol=1e-3, rtol=0)  # it has no float64
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 2**32), st.booleans())
+def test_a_ragged_batch_gives_the_same_logits_in_groups(exact_paths, seed, is_cached):
+    def logits(network):
+        random = np.random.default_rng(seed)
+        lengths = random.permutation([300, 150, 90, 40, 40, 21, 9]).tolist()
+        caches = [network.new_cache(300) if is_cached else None for _ in lengths]
+        segments = []
+        for length, cache in zip(lengths, caches, strict=True):
+            if is_cached:
+                network([Segment(random.integers(200, size=300), np.arange(1), 0, cache)])
+            visible = random.random((length, 300 if is_cached else length)) < 0.5
+            visible[:, 0] = True
+            limit = {"visible": visible} if random.random() < 0.4 else {}
+            tokens = random.integers(200, size=length)
+            segments.append(Segment(tokens, np.arange(length), 0, cache, **limit))
+        return network(segments), segments
+
+    (plain, _), (static, segments) = (logits(model.network) for model in exact_paths)
+    assert len(Layout.fitted([*map(span_of, segments)]).shape.rectangles) > 2
+    torch.testing.assert_close(static, plain, atol=1e-9, rtol=0)
 
 
 def test_a_hidden_token_changes_nothing(paths):
@@ -171,6 +195,9 @@ def test_each_fused_part_compiles_whole_and_serves_all_layers_and_sizes(monkeypa
     at_first = len(compilations)
     [result, *_] = generate(model, load_decoder("vanilla"), PROMPTS, 32, batch_size=3)
     assert (result.static_path, len(compilations)) == ("static+compiled", at_first)
+    inputs = [node for each in compilations for node in each.graph.find_nodes(op="placeholder")]
+    values = [node.meta["example_value"] for node in inputs]
+    assert not any(torch.is_tensor(each) and each.ndim == 0 for each in values)  # a dynamic float
     assert at_first == {"tiny_masked": 2, "tiny_gemma": 11}[source]
 
 
@@ -219,7 +246,9 @@ def test_a_model_with_no_static_pass_says_so(tmp_path, caplog):
 @pytest.mark.parametrize("source", ["tiny_masked", "tiny_gemma"])
 def test_cuda_compiles_and_captures_and_times_the_device(source):
     model = load_model(source, "cuda")
-    results = generate(model, load_decoder("vanilla"), totals_prompts(3), 32, batch_size=2)
+    steps = {"steps": 8} if source == "tiny_masked" else {"max_denoising_steps": 4}
+    results = generate(model, load_decoder("vanilla", **steps), totals_prompts(3), 32, batch_size=2)
     assert (model.runner.fallbacks, "compiled" in model.runner.path) == ([], True)
-    assert source == "tiny_gemma" or "graphs" in model.runner.path
+    is_hopper_or_blackwell = torch.cuda.get_device_capability()[0] in (9, 10)
+    assert ("graphs" in model.runner.path) == (source == "tiny_masked" or is_hopper_or_blackwell)
     assert all(result.device_seconds > 0 for result in results)

@@ -1,11 +1,13 @@
 """The benchmark runs, and compares like with like. Nothing here judges a time."""
 
 import json
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
 import torch
 from checkpoints import write_checkpoint
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from dllm_bench import generate, load_decoder, load_model
 from dllm_bench.cli import main
@@ -16,6 +18,7 @@ from scripts.benchmark import counts, scaling, shapes
 from scripts.benchmark import gemma as gemma_benchmark
 from scripts.benchmark.masked import Workload
 from scripts.benchmark.plain_loop import all_logits, plain_decode
+from scripts.benchmark.suite import GEMMA_BYTES
 from scripts.benchmark.timing import Timer
 from scripts.benchmark.tiny import task_row
 
@@ -67,9 +70,39 @@ def test_every_masked_section_runs():
 
 
 def test_every_gemma_section_runs(gemma):
-    model = shapes.random_gemma(ONCE.device, gemma.network.module.config)
+    model = shapes.random_gemma(ONCE.device, deepcopy(gemma.network.module.config))
     assert "generate" in gemma_benchmark.native_decode("small", model, [[9, 8]], ONCE)
     assert "4 × 500" in gemma_benchmark.sampler_step(4, 500, ONCE)
+
+
+def test_the_random_gemma_allocates_its_shared_weights_once():
+    config = shapes.gemma_config()
+    module = shapes.empty_gemma(config)
+    with counts.Meter() as meter:
+        shapes.allocate(module, counts.META)
+    assert 50e9 < meter.peak < GEMMA_BYTES
+
+
+def test_the_random_gemma_builds_nothing_twice_on_its_device(gemma):
+    class OnTheCpu(TorchDispatchMode):
+        bytes = 0
+
+        def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+            result = operation(*arguments, **(keywords or {}))
+            if "empty" in operation.__name__ and result.is_cpu and result.ndim == 3:
+                self.bytes += result.nbytes
+            return result
+
+    config = deepcopy(gemma.network.module.config)
+    config.text_config.num_experts = 64  # so that they outweigh the tiny model, which also loads
+    with OnTheCpu() as allocated:
+        module = shapes.random_gemma(ONCE.device, config).network.module
+    experts = sum(weight.nbytes for weight in module.parameters() if weight.ndim == 3)
+    assert experts <= allocated.bytes < 1.5 * experts
+    assert all(tensor.isfinite().all() for tensor in module.state_dict().values())
+    built = type(module)(config)
+    for name, buffer in module.named_buffers():
+        torch.testing.assert_close(buffer.float(), built.get_buffer(name), rtol=0.01, atol=0)
 
 
 def test_the_made_up_runs_are_paired_as_real_ones(monkeypatch, capsys, no_figures):
@@ -100,3 +133,16 @@ def test_the_gpu_check_keeps_each_steps_output_and_fails_if_one_does(tmp_path):
     assert not gpu_check.check([stuck, broken, fine], "", tmp_path / "file")
     text = (tmp_path / "file").read_text()
     assert all(part in text for part in ("ran out of time", "ZeroDivisionError", "42"))
+
+
+def test_the_gpu_check_has_a_steps_output_in_its_file_before_the_step_ends(tmp_path):
+    file, seen = tmp_path / "file", tmp_path / "seen"
+    code = f"import shutil; print(6 * 7); shutil.copy({str(file)!r}, {str(seen)!r})"
+    assert gpu_check.check([gpu_check.Step("Copying", ["-c", code])], "A card\n", file)
+    assert seen.read_text().split() == ["A", "card", "==", "Copying", "42"]
+
+
+def test_the_gpu_check_names_each_test_and_leaves_time_to_compile():
+    steps = gpu_check.steps_for("cuda")
+    assert [step.title for step in steps if "-v" in step.arguments] == ["CUDA tests"]
+    assert min(step.most_seconds for step in steps) >= 11 * 120  # two minutes a compilation

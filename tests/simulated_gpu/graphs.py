@@ -100,6 +100,9 @@ class Stream:
     def __init__(self, *_):
         self.id = 1 + next(self._numbers) % STREAMS
 
+    def __eq__(self, other):
+        return self.id == other.id
+
     def wait_stream(self, other):
         pass
 
