@@ -221,7 +221,10 @@ class FrontierSearch:
             for curve, result in zip(panel.curves, measured.curves, strict=True):
                 if seeds := self._first_valid(curve.sweep, values_to_add(result, least_accuracy)):
                     added.append((curve, seeds))
+        stored = [seeds for _, seeds in added if all(pilot_progress(seeds))]
         new = [seeds for _, seeds in added if not all(pilot_progress(seeds))]
+        if stored:  # nothing is decoded, but their verdicts may be those of another grader
+            self._run_pilot([plan for seeds in stored for plan in seeds])
         if new and self._budget.seconds_left:
             logger.info("Adding %s where the curves bend.", counted(len(new), "setting"))
             self._run_pilot([plan for seeds in new for plan in seeds])

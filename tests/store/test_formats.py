@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from commandline import read_jsonl
+
+from dllm_bench.models import onednn
 
 FORMATS = Path(__file__).parents[1] / "formats"
 
@@ -52,9 +55,14 @@ def test_a_released_folder_gives_the_estimates_that_its_release_gave(name, bench
     assert tables
     for table in tables:
         key, columns = ESTIMATES[table.name]
-        released = pd.read_csv(table, index_col=key)[columns].sort_index()
-        today = pd.read_csv(root / table.name, index_col=key)[columns].sort_index()
-        pd.testing.assert_frame_equal(today, released)
+        released = pd.read_csv(table, index_col=key).sort_index()
+        today = pd.read_csv(root / table.name, index_col=key).sort_index()
+        if table.name == "summary.csv" and "side_by_side" in released:
+            # Those ratios mixed in items that were timed apart from the baseline's.
+            apart = released.index[released["side_by_side"].eq(False)]
+            for frame in (released, today):
+                frame.loc[apart, ["speedup", "r"]] = None
+        pd.testing.assert_frame_equal(today[columns], released[columns])
 
 
 def stored_answers(root):
@@ -65,6 +73,7 @@ def stored_answers(root):
     }
 
 
+@pytest.mark.skipif(not onednn.is_usable(torch.float32), reason="these runs used oneDNN")
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_released_command_finds_its_folder_finished(name, bench, no_figures):
     root = shutil.copytree(FORMATS / name, bench.root)
