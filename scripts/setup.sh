@@ -104,5 +104,6 @@ case $build in
 Not every release has every build. Try 'make setup TORCH=torch==2.11.0 TORCH_BUILD=cu128'."
     ;;
 esac
-"$python" -m pip install --quiet --constraint constraints.txt --build-constraint constraints.txt \
-  --editable '.[dev]'
+# setuptools gives every editable install a warning that looks like a fault.
+PYTHONWARNINGS="ignore:Editable installation" "$python" -m pip install --quiet \
+  --constraint constraints.txt --build-constraint constraints.txt --editable '.[dev]'
