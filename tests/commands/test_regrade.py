@@ -50,6 +50,13 @@ def edit_task(bench, **options):
     (bench.folder / "run.json").write_text(json.dumps(manifest))
 
 
+@pytest.fixture(autouse=True)
+def no_import_outlives_a_test(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    sys.modules.pop("last_line", None)
+
+
 @pytest.fixture
 def counting(tmp_path, monkeypatch):
     """A user's grader, with the overrides that choose it."""
