@@ -15,10 +15,11 @@ LATEX = re.compile(
 )
 SPACING = re.compile(r"(?:\\[ ,;:]|\\q?quad|[ \t~])+")
 FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
-LIST = r"\W*A[.)] .*\n\W*B[.)] "
+INDENT = r"[^\w\n]*+"
+LIST = rf"\n?{INDENT}A[.)] .*\n\n?{INDENT}B[.)] "
 # A labelled question that goes on to its options or answer, or any question with options.
 NEXT_QUESTION = re.compile(
-    rf"^(?=\W*(?:Question|Q)(?: \d+)?:.*\n(?:.*\n){{0,3}}(?:{LIST}|\W*Answer:)"
+    rf"^(?={INDENT}(?:Question|Q)(?: \d+)?:.*\n(?:.*\n){{0,3}}(?:{LIST}|{INDENT}Answer:)"
     rf"|.*\?\n{LIST}|.+\n{LIST}.*\n(?:.*\n){{0,9}}Answer:)",
     re.MULTILINE,
 )

@@ -25,13 +25,14 @@ ADVERBS = r"(?:,? (?:\w+ly|most|therefore|thus|then|here|to th(?:e|is) question)
 ANSWER = r'answer|\b(?:correct|best|right|final) (?:option|choice)|"(?:option|choice)(?=")|答案'
 STATES = ending(rf"(?:{ANSWER}){CLOSE}{ADVERBS}(?:{BE}{ADVERBS}{CLOSE}:?| ?[:=-]| *\n)")
 CONCLUDES = ending(
-    rf"\b(?:choose|pick|select|go with|leaves|answer|(?:it|that){BE}|it's|must be)\b:?"
-    r"|\b(?:is|be):|\b(?:so|therefore|thus|hence),?"
+    rf"\b(?:choose|pick|select|believe|go with|leaves|answer|(?:it|that){BE}|it's|must be)\b:?"
+    r"|\b(?:is|be|choice|option):|\b(?:so|therefore|thus|hence|but|corresponds to|matches),?|选"
 )
+IS = ending(BE)
 DENIES = ending(
-    r"(?:\b(?:not|cannot|never|nor|if|rul\w+ out|eliminat\w+|exclud\w+|unlike|rather than"
-    r"|instead of|might think|(?:wrong|incorrect|tempting)(?= answer))|n['’]t)"
-    r"(?: (?:be|is|it|the|that|think|believe|say|choose|pick|(?:correct |right )?answer:?))* "
+    r"(?:\b(?:not|cannot|never|nor|if|rul\w+ out|eliminat\w+|exclud\w+|discard\w*|reject\w*|unlike\w*"
+    r"|rather than|instead of|apart from|except|might think|(?:wrong|incorrect|tempting)(?= answer))"
+    r"|n['’]t)(?: (?:to|be|is|it|the|that|think|believe|say|choose|pick|(?:correct |right )?answer:?))* "
 )
 IS_RIGHT = re.compile(
     r",? (?:is (?:the )?(?:correct|right|best|answer)(?: answer| option| choice| one)?|fits)"
@@ -40,11 +41,12 @@ IS_RIGHT = re.compile(
 )
 WRONG = (
     r"(?:(?:is|was|seems|would be|can be)(?: also| \w+ly)? (?:wrong|incorrect|ruled out|eliminated)"
-    r"|(?:is not|isn['’]t|cannot be|can['’]t be) (?:correct|right|the (?:\w+ )?answer))"
+    r"|(?:is not|isn['’]t|cannot be|can['’]t be) (?:correct|right|it\b|the (?:\w+ )?answer)"
+    r"|(?:is out|(?:does not|doesn['’]t) (?:work|fit))\b(?! \w))"
 )
-IS_WRONG = re.compile(rf",? {WRONG}", re.IGNORECASE)
+IS_WRONG = re.compile(rf",? (?:but (?:that|this|it) )?{WRONG}", re.IGNORECASE)
 ENDS_IN_DOUBT = re.compile(
-    rf"[^.\n]*(?:\b(?:it|this|which) {WRONG}|(?:[-–—:,(]|\bso) ?(?:no|wrong|incorrect)\b(?! \w))",
+    rf"[^.\n]*(?:\b(?:it|this|which) {WRONG}|(?:[-–—:,(]|\bso) ?(?:no|not this one|wrong|incorrect)\b(?! \w))",
     re.IGNORECASE,
 )
 OTHER_BEFORE = re.compile(rf"\b[A-Z]{CLOSE}(?:/| or | and )[(*]*\Z")
@@ -67,6 +69,10 @@ class Mention:
         return re.sub(rf"(?i)\A(?:{quoted})?{CLOSE}", "", self.after)
 
     @property
+    def quotes_option(self) -> bool:
+        return bool(self.option) and len(self.after) - len(self.remark) > len(self.option)
+
+    @property
     def is_label(self) -> bool:
         """Whether it is written as in a list of options: `B.`, `(B)`, `B:`, or alone."""
         return re.match(r"[.):\]*]|[`\"'_ ]*(?:\n|\Z)| [-–—] ", self.after) is not None
@@ -82,15 +88,14 @@ class Mention:
             return False
         if self.starts_line:
             return True
-        is_option_quoted = len(self.after) - len(self.remark) > len(self.option) + 1
-        is_inline = is_option_quoted or re.search(rf"(?i)[.;,] {OPEN}\Z", self.before) is not None
+        is_inline = self.quotes_option or re.search(rf"(?i)[.;,] {OPEN}\Z", self.before) is not None
         return is_inline and not (self.is_stated or self.is_concluded)
 
     @property
     def opens_response(self) -> bool:
         is_first = LINE_START.fullmatch(self.before) is not None
         gives_reason = re.match(r",? (?:because|since|as)\b", self.after) is not None
-        is_quoted = bool(self.option) and self.is_bare
+        is_quoted = self.quotes_option and self.is_bare
         return is_first and (self.is_label or gives_reason or is_quoted) and not self.is_doubted
 
     @property
@@ -113,8 +118,12 @@ class Mention:
 
     @property
     def is_concluded(self) -> bool:
-        is_last_word = self.is_label or re.match(END_OF_CLAUSE, self.remark) is not None
-        return is_last_word and CONCLUDES.search(self.before) is not None and not self.is_doubted
+        if self.is_doubted:
+            return False
+        if self.quotes_option and (IS.search(self.before) or CONCLUDES.search(self.before)):
+            return True
+        is_last_word = self.starts_line or re.match(END_OF_CLAUSE, self.remark) is not None
+        return is_last_word and CONCLUDES.search(self.before) is not None
 
     @property
     def is_called_right(self) -> bool:

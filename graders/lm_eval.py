@@ -69,8 +69,11 @@ class LmEvalGrader(Grader):
             scores={",".join(key): 100 * value for key, value in values.items()},
         )
 
-    def expected(self, row: Row) -> str:
+    def expected(self, row: Row) -> str | None:
         if "options" in row:
             return ChoiceGrader().expected(row)
-        target = self._task_named(row["task"]).doc_to_target(row["doc"])
+        task = self._task_named(row["task"])
+        if isinstance(task.config.doc_to_target, int):
+            return None  # a placeholder, in tasks such as IFEval that have no one right answer
+        target = task.doc_to_target(row["doc"])
         return " or ".join(map(str, target)) if isinstance(target, list) else str(target)

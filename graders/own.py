@@ -43,11 +43,13 @@ def own_grader(target: str) -> Grader:
 def run_grader(grader: Grader, row: Row, response: str) -> Verdict:
     """The grader's checked verdict. An error in its code names the file and line."""
     module = type(grader).__module__
+    is_ours = module.startswith("dllm_bench.")
     try:
         verdict = grader.grade(row, response)
-        expected = grader.expected(row)
+        # A user's class may use this name for anything. It sets `Verdict.expected` itself.
+        expected = grader.expected(row) if is_ours else None
     except (Exception, SystemExit) as error:
-        if module.startswith("dllm_bench.") and isinstance(error, BenchError):
+        if is_ours and isinstance(error, BenchError):
             raise
         message = f"The grader {grader.name} failed: {explain_in(error, module)}."
         if wants_tracebacks():

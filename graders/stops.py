@@ -11,26 +11,30 @@ GRADED_TEXT_VERSION = 2  # raise it with our graders' versions when the rules he
 # headings of its own working, so they do not always end an answer. Other stop strings do.
 PROBLEM_LABELS = ("Question:", "Q:", "Problem:", "Puzzle:", "Numbers:")
 LABELS_SEARCHED = 20
-OPENING_REASONING = re.compile(r"\s*(?:<reasoning>)?(?:(?!<reasoning>).)*?</reasoning>", re.DOTALL)
-# Tags, headings, the numbers of steps and lines that introduce something are never an answer.
+OPENING_REASONING = re.compile(r"\s*+(?:<reasoning>)?(?:(?!<reasoning>).)*?</reasoning>", re.DOTALL)
+# Tags, headings, step numbers, the givens and lines that introduce something are never an answer.
 FRAMING = re.compile(
-    r"</?\w+>|^#+ +[^\W\d].*|^\W*(?:step \d+|\d+\.(?= ))|^.*:\**$", re.IGNORECASE | re.MULTILINE
+    r"</?\w+>|^#+ +[^\W\d].*|^[^\w\n]*+(?:step \d+|\d+\.(?= )|given:.*)|^.*:\**$",
+    re.IGNORECASE | re.MULTILINE,
 )
-STATES_AN_ANSWER = re.compile(r"#### ?-?\d|answer\**(?: is\b|:)", re.IGNORECASE)
+ANSWER_CUE = r"(?i)(?:####|answer\**(?: is\b|:))[^\w\n]{0,9}"
 NAMES_THIS_PROBLEM = re.compile(r"\b(?:the|this|your|original|given) \**$", re.IGNORECASE)
 SENTENCE = re.compile(r"\w .*[.!?] *$")
+HAS_OWN_ANSWER = re.compile(r".*\n\W*Answer:")
 
 
-def opens_next_problem(before: str, is_numeric: bool) -> bool:
-    """Whether a problem's label, after the text `before`, ends the answer."""
+def opens_next_problem(before: str, after: str, is_numeric: bool) -> bool:
+    """Whether the label of a problem, between these two texts, ends the answer."""
     line = before.rpartition("\n")[2][-200:]
     if NAMES_THIS_PROBLEM.search(line):
         return False
-    if marked_answer(before) or STATES_AN_ANSWER.search(before):
+    value = r"[\d$\\]" if is_numeric else r"\w"
+    text = FRAMING.sub("", before)
+    if marked_answer(before) or re.search(ANSWER_CUE + value, text):
         return True
     is_plain = not line.strip() or SENTENCE.search(line) is not None
-    sign_of_an_answer = r"[\d$\\]" if is_numeric else r"\w"
-    return is_plain and re.search(sign_of_an_answer, FRAMING.sub("", before)) is not None
+    looks_like_a_problem = is_plain or HAS_OWN_ANSWER.match(after) is not None
+    return looks_like_a_problem and re.search(value, text) is not None
 
 
 def until_stop(text: str, stop: str, is_numeric: bool) -> str:
@@ -43,7 +47,7 @@ def until_stop(text: str, stop: str, is_numeric: bool) -> str:
         if stop.strip() not in PROBLEM_LABELS:
             return text[: found.start()]
         label_start = found.end() - len(stop.lstrip())
-        if opens_next_problem(text[:label_start], is_numeric):
+        if opens_next_problem(text[:label_start], text[found.end() :], is_numeric):
             return text[: found.start()]
     return text
 

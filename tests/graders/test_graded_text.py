@@ -46,6 +46,8 @@ def own(tmp_path, monkeypatch):
         "Let's work it out.\n\n{label} How many days?\nIt is 35.",
         "### Step 1: Read\n{label} How many days?\nIt is 35.",
         "**Given:** 5 weeks\n**{label}** How many days?\n\\boxed{{35}}",
+        "Answer:\n{label} How many days?\nIt is 35.",
+        "Given: 5 weeks\n{label} How many days?\nIt is 35.",
         "1. We have 5 weeks.\n2. {label} How many days?\nIt is 35.",
         "The answer is 30.\nBack to the {label} it has 5 weeks. \\boxed{{35}}",
         "5*7 gives 35.\n\n{label} How many hours?\n\\boxed{{24}}",
@@ -63,6 +65,11 @@ def test_only_an_invented_problem_is_cut(name, label, form):
 )
 def test_after_a_stated_answer_a_label_in_any_dress_ends_it(next_problem):
     response = f"So \\boxed{{35}}.{next_problem} How many hours? \\boxed{{24}}"
+    assert usual_task("gsm8k").grade({"answer": "35"}, response).correct
+
+
+def test_a_heading_with_an_answer_of_its_own_is_another_problem():
+    response = "I get 35.\n\n**Question:** How many hours?\n**Answer:** 24"
     assert usual_task("gsm8k").grade({"answer": "35"}, response).correct
 
 
