@@ -29,11 +29,13 @@ CONCLUDES = ending(
     r"|\b(?:is|be|choice|option):|\b(?:so|therefore|thus|hence|but|corresponds to|matches),?|选"
 )
 IS = ending(BE)
-DENIES = ending(
-    r"(?:\b(?:not|cannot|never|nor|if|rul\w+ out|eliminat\w+|exclud\w+|discard\w*|reject\w*|unlike\w*"
-    r"|rather than|instead of|apart from|except|might think|(?:wrong|incorrect|tempting)(?= answer))"
-    r"|n['’]t)(?: (?:to|be|is|it|the|that|think|believe|say|choose|pick|(?:correct |right )?answer:?))* "
+NEGATION = (
+    r"\b(?:not|cannot|never|nor|if|rul\w+ out|eliminat\w+|exclud\w+|discard\w*|reject\w*|unlike\w*"
+    r"|rather than|instead of|apart from|except|might think"
+    r"|(?:wrong|incorrect|tempting)(?= answer))|n['’]t"
 )
+FILLER = r"to|be|is|it|the|that|think|believe|say|choose|pick|(?:correct |right )?answer:?"
+DENIES = ending(rf"(?:{NEGATION})(?: (?:{FILLER}))* ")
 IS_RIGHT = re.compile(
     r",? (?:is (?:the )?(?:correct|right|best|answer)(?: answer| option| choice| one)?|fits)"
     rf"{END_OF_CLAUSE}|[^\n]*(?:[-–—:]|\bso) \**(?:yes|correct)\W*(?:\n|\Z)",
@@ -45,10 +47,8 @@ WRONG = (
     r"|(?:is out|(?:does not|doesn['’]t) (?:work|fit))\b(?! \w))"
 )
 IS_WRONG = re.compile(rf",? (?:but (?:that|this|it) )?{WRONG}", re.IGNORECASE)
-ENDS_IN_DOUBT = re.compile(
-    rf"[^.\n]*(?:\b(?:it|this|which) {WRONG}|(?:[-–—:,(]|\bso) ?(?:no|not this one|wrong|incorrect)\b(?! \w))",
-    re.IGNORECASE,
-)
+SHORT_NO = r"(?:[-–—:,(]|\bso) ?(?:no|not this one|wrong|incorrect)\b(?! \w)"
+ENDS_IN_DOUBT = re.compile(rf"[^.\n]*(?:\b(?:it|this|which) {WRONG}|{SHORT_NO})", re.IGNORECASE)
 OTHER_BEFORE = re.compile(rf"\b[A-Z]{CLOSE}(?:/| or | and )[(*]*\Z")
 OTHER_AFTER = re.compile(
     rf"{CLOSE}(?:(?:/| or ) ?[(*]*[A-Z]\b|(?:,| and) ?[(*]*[A-Z]\b(?![)*]* [a-z]))"

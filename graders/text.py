@@ -14,7 +14,7 @@ WRAPPINGS = [
         r"(?P<inside>.+)[.。]",
         r"""(\*\*|__|```|\$\$|[*_`$"'])(?P<inside>.+)\1""",
         r"\\[(\[](?P<inside>.+)\\[)\]]",
-        *(f"{opening}(?P<inside>.+){closing}" for opening, closing in QUOTES),
+        *(f"{pair[0]}(?P<inside>.+){pair[1]}" for pair in QUOTES),
     )
 ]
 FONT = re.compile(r"\\(?:text[a-z]*|math[a-z]+|mbox|boldsymbol|underline)\s*\{([^{}]*)\}")

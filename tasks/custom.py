@@ -119,7 +119,7 @@ class Custom(SandboxedTask):
         return replace(verdict, expected=" or ".join(answers)) if answers[1:] else verdict
 
     def fields(self, row: Row) -> Row:
-        if self.list_answers == "any" and row.get("answer"):
+        if self.list_answers == "any" and self._compares_values and row.get("answer"):
             return row | {"answer": aliases(row["answer"])[0]}  # a shot shows one of them
         return row
 
@@ -227,7 +227,8 @@ class Custom(SandboxedTask):
             answer_text(answer, self.list_answers) if self._compares_values else text_of(answer)
         )
         row["answer"] = answer.strip()
-        for accepted in aliases(answer) if self.list_answers == "any" else [answer]:
+        has_aliases = self.list_answers == "any" and self._compares_values
+        for accepted in aliases(answer) if has_aliases else [answer]:
             self._check_answer(row | {"answer": accepted.strip()}, accepted)
         return row
 

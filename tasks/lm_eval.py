@@ -54,7 +54,7 @@ class LmEval(Task):
 
     def select(self, limit: int | None = None, seed: int = 0) -> Selection:
         docs: dict[str, tuple[str, Row]] = {}
-        described = []
+        described: list[object] = []
         for name, task in self._tasks.items():
             self._check_scoring(name, task)
             self._check_terms(name, task)
