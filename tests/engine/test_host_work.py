@@ -167,8 +167,9 @@ def test_the_waits_of_a_pass_do_not_grow_with_the_batch(
         engine.add(Prompt(str(index), on_gpu.encode(prompt)))
     for _ in range(3):  # the first read of each statistic costs a transfer
         simulated_gpu.waits.clear()
+        simulated_gpu.counts.clear()
         assert not engine._step()
-    waits = {
-        cause: n for cause, n in simulated_gpu.waits.items() if cause not in ("event", "device")
-    }
-    assert waits == {"download": downloads}
+    waits = simulated_gpu.waits
+    assert waits.keys() <= {"download", "upload", "event", "device"}
+    assert waits["download"] == downloads
+    assert waits["upload"] == simulated_gpu.counts["capture"]  # which is on neither clock
