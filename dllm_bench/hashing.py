@@ -3,10 +3,13 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import xxhash
+
+CHUNK_BYTES = 1 << 24
 
 
 def digest(*parts: Any) -> str:
@@ -25,6 +28,6 @@ def hash_files(paths: Iterable[Path]) -> str:
     content = xxhash.xxh3_128()
     for path in paths:
         with path.open("rb") as file:
-            while piece := file.read(1 << 24):
+            for piece in iter(partial(file.read, CHUNK_BYTES), b""):
                 content.update(piece)
     return content.hexdigest()

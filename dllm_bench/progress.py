@@ -6,6 +6,7 @@ from typing import Self
 from tqdm import tqdm
 
 LOG_INTERVAL = 30.0  # seconds between updates when nobody is watching
+MINOR_DELAY = 3  # seconds before a minor step gets a bar
 
 
 class Progress:
@@ -20,9 +21,11 @@ class Progress:
             initial=done,
             unit=unit,
             mininterval=interval,
-            delay=3 * is_minor,
+            delay=MINOR_DELAY if is_minor else 0,
         )
-        self._first = None if is_minor else done + 1
+        self._shows_next_step = (
+            not is_minor
+        )  # the first step gives a time left, so it shows at once
         self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -36,7 +39,8 @@ class Progress:
 
     def advance(self, steps: int = 1) -> None:
         self._bar.update(steps)
-        if self._bar.n - steps + 1 == self._first:
+        if self._shows_next_step:
+            self._shows_next_step = False
             self._bar.refresh()
         if self._bar.n == self._bar.total:
             self.close()

@@ -67,7 +67,7 @@ class Endpoint:
             raise GradingError(f"{settings.api_key_env} holds characters that no key has.")
         self._settings = settings
         self._key = key
-        self._pace = judge_pace.Pace(most_pauses=settings.retries if may_wait else 0)
+        self._pace = judge_pace.Pace(max_pauses=settings.retries if may_wait else 0)
         self._client = httpx2.Client(
             base_url=str(settings.base_url),
             headers={"Authorization": f"Bearer {key}"} if key else {},

@@ -58,9 +58,9 @@ def asked_delay(response: "Response") -> float | None:
 class Pace:
     """When one call is refused, every thread pauses."""
 
-    def __init__(self, most_pauses: int) -> None:
-        """A service that accepts no call through `most_pauses` pauses is left alone."""
-        self._most_pauses = most_pauses
+    def __init__(self, max_pauses: int) -> None:
+        """A service that accepts no call through `max_pauses` pauses is left alone."""
+        self._max_pauses = max_pauses
         self._lock = Lock()
         self._resume_at = 0.0
         self._pauses = 0
@@ -87,7 +87,7 @@ class Pace:
             if ticket == self._pauses:  # calls that were under way together start one pause
                 self._pauses += 1
                 self._pauses_in_a_row += 1
-            if self._pauses_in_a_row > self._most_pauses:
+            if self._pauses_in_a_row > self._max_pauses:
                 raise PostponedError(
                     f"The judge keeps refusing calls with status {response.status_code}, so its "
                     "rate limit or quota is used up."

@@ -13,17 +13,21 @@ from dllm_bench.models.loading import ModelLoader
 from dllm_bench.models.model import MaskedModel
 from dllm_bench.models.segment import Segment
 
-LENGTH, BLOCK_LENGTH = 96, 32
-PLANTED, PLANTED_SPAN = 12, 16  # so no gap between planted positions exceeds EB-Decode's 5
+LENGTH = 96
+BLOCK_LENGTH = 32
+PLANTED = 12
+PLANTED_SPAN = 16  # so no gap between planted positions exceeds EB-Decode's 5
 LONGEST_REACH = 16
 DECOY_SHARE = 0.15
 FILLER = 4  # the first token after the special ones; no answer holds it
 
 SURE = (0.92, 0.99)
 # Below 1/e, so that LBS's loss exceeds 1 here and its target is the planted positions alone.
-DOUBTFUL, LEADING = (0.10, 0.28), 0.30
+DOUBTFUL = (0.10, 0.28)
+LEADING = 0.30
 # The runner-up's probability over the top token's: the only sign of a wrong doubtful token.
-RIVAL_WHEN_RIGHT, RIVAL_WHEN_WRONG = (0.02, 0.30), (0.65, 0.95)
+RIVAL_WHEN_RIGHT = (0.02, 0.30)
+RIVAL_WHEN_WRONG = (0.65, 0.95)
 
 
 @dataclass(frozen=True)
@@ -84,20 +88,23 @@ class Script:
 
 
 def between(bounds: tuple[float, float], draw: Floats) -> Floats:
-    return bounds[0] + draw * (bounds[1] - bounds[0])
+    low, high = bounds
+    return low + draw * (high - low)
 
 
 class ScriptedNetwork:
     def __init__(self, embeddings: Tensor, vocabulary: int, mask_id: int) -> None:
-        self._embeddings, self._vocabulary, self._mask_id = embeddings, vocabulary, mask_id
+        self._embeddings = embeddings
+        self._vocabulary = vocabulary
+        self._mask_id = mask_id
         self._scripts: dict[bytes, Script] = {}
 
     def __call__(self, segments: Sequence[Segment], /) -> Tensor:
-        tokens, probabilities = (
-            torch.from_numpy(np.concatenate(column))
-            for column in zip(*map(self._top_two, segments), strict=True)
-        )
-        rest = (1 - probabilities.sum(dim=1, keepdim=True)) / (self._vocabulary - 3)  # no mask
+        top_two = [self._top_two(segment) for segment in segments]
+        tokens = torch.from_numpy(np.concatenate([ids for ids, _ in top_two]))
+        probabilities = torch.from_numpy(np.concatenate([shares for _, shares in top_two]))
+        # All tokens but these two and the mask share the rest equally.
+        rest = (1 - probabilities.sum(dim=1, keepdim=True)) / (self._vocabulary - 3)
         logits = rest.log().float().repeat(1, self._vocabulary)
         return logits.scatter_(1, tokens, probabilities.log().float())
 
@@ -108,8 +115,10 @@ class ScriptedNetwork:
         return self._embeddings
 
     def _top_two(self, segment: Segment) -> tuple[Integers, Floats]:
-        prompt, canvas = segment.tokens[:-LENGTH], segment.tokens[-LENGTH:]
-        if (key := prompt.tobytes()) not in self._scripts:
+        prompt = segment.tokens[:-LENGTH]
+        canvas = segment.tokens[-LENGTH:]
+        key = prompt.tobytes()
+        if key not in self._scripts:
             self._scripts[key] = Script.of(prompt.tolist(), self._vocabulary)
         tokens, probabilities = self._scripts[key].top_two(canvas == self._mask_id)
         positions = segment.rows - len(prompt)
@@ -122,5 +131,6 @@ class ScriptedLoader(ModelLoader):
     def load(self) -> MaskedModel:
         model = super().load()
         assert isinstance(model, MaskedModel)
-        embeddings, card = model.network.token_embeddings(), model.card
+        embeddings = model.network.token_embeddings()
+        card = model.card
         return replace(model, network=ScriptedNetwork(embeddings, card.vocabulary, card.mask_id))

@@ -18,7 +18,7 @@ MASKED_EXAMPLES_PER_STEP = {"running_totals": 9, "sudoku": 11, "countdown": 22}
 
 
 def task_and_length(model: str, task: str) -> tuple[GeneratedTask, int]:
-    """As the model's own protocol sets them."""
+    """The task and its `gen_length`, as the model's protocol sets them."""
     [run] = resolve_runs([f"model={model}", f"task={task}", "decoder=vanilla"])
     assert isinstance(run.task, GeneratedTask)
     return run.task, run.settings.gen_length
@@ -34,19 +34,21 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     model = arguments.model
-    where = (arguments.output or BUILTIN_FOLDER / model, arguments.steps or STEPS[model])
+    folder = arguments.output or BUILTIN_FOLDER / model
+    steps = arguments.steps or STEPS[model]
     if model == "tiny_llada2":
         # It learns the prompts of `tiny_masked`, so that both answer the same items.
-        tiny_llada2.train(*task_and_length("tiny_masked", "running_totals"), *where, arguments.seed)
-        return
-    if model == "tiny_gemma":
-        tiny_gemma.train(task_and_length(model, "running_totals")[0], *where, arguments.seed)
-        return
-    sources = [
-        tiny_masked.Source(*task_and_length(model, task), count)
-        for task, count in MASKED_EXAMPLES_PER_STEP.items()
-    ]
-    tiny_masked.train(sources, *where, arguments.seed)
+        task, gen_length = task_and_length("tiny_masked", "running_totals")
+        tiny_llada2.train(task, gen_length, folder, steps, arguments.seed)
+    elif model == "tiny_gemma":
+        task, _ = task_and_length(model, "running_totals")
+        tiny_gemma.train(task, folder, steps, arguments.seed)
+    else:
+        sources = []
+        for name, count in MASKED_EXAMPLES_PER_STEP.items():
+            task, gen_length = task_and_length(model, name)
+            sources.append(tiny_masked.Source(task, gen_length, count))
+        tiny_masked.train(sources, folder, steps, arguments.seed)
 
 
 if __name__ == "__main__":

@@ -7,17 +7,29 @@ from dllm_bench.config.groups import names_in
 from dllm_bench.config.pairs import decoder_class, models_of
 
 
+def model_table() -> str:
+    rows = []
+    for name in names_in("model"):
+        config = group_config("model", name)
+        rows.append((name, config.get("kind"), config["source"]))
+    return tabulate(rows, headers=["model", "kind", "source"])
+
+
+def decoder_table() -> str:
+    """A decoder has a row for each kind of model that it runs on."""
+    rows = []
+    for name in names_in("decoder"):
+        decoder = decoder_class(name)
+        for kind in decoder.model_kinds:
+            options = ", ".join(sorted(decoder.options_for(kind)))
+            models = ", ".join(models_of((kind,)))
+            rows.append((name, options, models))
+    return tabulate(rows, headers=["decoder", "options", "models"], maxcolwidths=[None, 50, 36])
+
+
 def list() -> int:
-    models = {name: group_config("model", name) for name in names_in("model")}
-    rows = [(name, config.get("kind"), config["source"]) for name, config in models.items()]
-    print(tabulate(rows, headers=["model", "kind", "source"]), end="\n\n")
-    rows = [
-        (name, ", ".join(sorted(decoder.options_for(kind))), ", ".join(models_of((kind,))))
-        for name, decoder in ((name, decoder_class(name)) for name in names_in("decoder"))
-        for kind in decoder.model_kinds
-    ]
-    widths = [None, 50, 36]
-    print(tabulate(rows, headers=["decoder", "options", "models"], maxcolwidths=widths), end="\n\n")
+    print(model_table(), end="\n\n")
+    print(decoder_table(), end="\n\n")
     for group in ("task", "suite", "protocol", "judge", "routers", "paper", "experiment"):
         print(f"{group}: {', '.join(names_in(group))}")
     return 0

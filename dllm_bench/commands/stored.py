@@ -7,18 +7,18 @@ from dllm_bench.errors import ConfigError, unknown
 from dllm_bench.report.markup import visible
 from dllm_bench.store.folder import MANIFEST, RunFolder, find_runs
 
-MOST_NAMED = 3
+MAX_RUNS_NAMED = 3  # in an error message
 
 
 def one_run(path: Path) -> RunFolder:
     """A run's folder, its run.json, or a folder that holds only one run."""
     path = path.expanduser()
-    run, *others = find_runs(path.parent if path.name == MANIFEST else path)
-    if others:
-        names = ", ".join(str(other.path) for other in [run, *others][:MOST_NAMED])
-        raise ConfigError(f"{path} holds {1 + len(others)} runs. Name one, such as {names}.")
-    run.manifest  # noqa: B018
-    return run
+    runs = find_runs(path.parent if path.name == MANIFEST else path)
+    if len(runs) > 1:
+        names = ", ".join(str(run.path) for run in runs[:MAX_RUNS_NAMED])
+        raise ConfigError(f"{path} holds {len(runs)} runs. Name one, such as {names}.")
+    runs[0].manifest  # noqa: B018  # reading it raises if the run is damaged
+    return runs[0]
 
 
 def check_item(id: str, ids: Collection[str]) -> None:

@@ -1,6 +1,7 @@
 """`dllm-bench train-routers`."""
 
 import logging
+from typing import Any
 
 from tabulate import tabulate
 
@@ -13,6 +14,14 @@ from dllm_bench.runs.budget import Budget, OutOfTime
 from dllm_bench.runs.workers import Workers
 
 logger = logging.getLogger(__name__)
+
+
+def table_row(header: dict[str, Any]) -> dict[str, Any]:
+    """A router's size, its losses and its calibration, from the header of its file."""
+    row = {key: header[key] for key in ("kind", "length", "prompts", "epochs")}
+    for name, loss in header["validation_loss"].items():
+        row[f"{name} loss"] = loss
+    return row | (header["calibration"] or {})
 
 
 def train_routers(overrides: list[str]) -> int:
@@ -28,14 +37,11 @@ def train_routers(overrides: list[str]) -> int:
                 "The same command continues where this one stopped."
             )
             return 0
-    rows = [
-        {key: router.header[key] for key in ("kind", "length", "prompts", "epochs")}
-        | {f"{key} loss": value for key, value in router.header["validation_loss"].items()}
-        | (router.header["calibration"] or {})
-        for router in routers
-    ]
+    rows = [table_row(router.header) for router in routers]
     print(tabulate(rows, headers="keys", floatfmt=".4f"))
     folder = recipes[0].folder
-    is_elsewhere = folder != default_folder(recipes[0].loader.card)
-    logger.info("Stored in %s%s.", folder, f"; pass decoder.routers={folder}" * is_elsewhere)
+    if folder == default_folder(recipes[0].loader.card):
+        logger.info("Stored in %s.", folder)
+    else:
+        logger.info("Stored in %s; pass decoder.routers=%s.", folder, folder)
     return 0

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from dllm_bench.report.writing import Report
 
 logger = logging.getLogger(__name__)
-# W&B may retry the id of a deleted run for all of CONNECT_SECONDS before it reports the deletion.
-STARTUP_SECONDS, CONNECT_SECONDS, SECONDS_PER_RUN = 180, 30, 60
+STARTUP_SECONDS = 180
+SECONDS_PER_RUN = 60
+# W&B may retry the id of a deleted run for this long before it reports the deletion.
+CONNECT_SECONDS = 30
 QUIET = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
 
 
@@ -70,12 +72,15 @@ def upload(request: dict[str, Any], count: int, settings: WandbSettings) -> None
             env=environment,
             timeout=STARTUP_SECONDS + SECONDS_PER_RUN * count,
         )
-    except (subprocess.TimeoutExpired, OSError) as error:
-        cause = "it took too long" if isinstance(error, subprocess.TimeoutExpired) else str(error)
+    except subprocess.TimeoutExpired:
+        cause = "it took too long"
+    except OSError as error:
+        cause = str(error)
     else:
-        if message := done.stdout.strip():
-            logger.info("%s", message)
+        if done.stdout.strip():
+            logger.info("%s", done.stdout.strip())
         if not done.returncode:
             return
-        cause = done.stderr.strip().rpartition("\n")[2][:300] or f"status {done.returncode}"
+        last_line = done.stderr.strip().rpartition("\n")[2]
+        cause = last_line[:300] or f"status {done.returncode}"
     logger.warning("W&B failed (%s). The results are stored; run again to log them.", cause)

@@ -20,10 +20,19 @@ from dllm_bench.report.tracking import Figure
 from dllm_bench.report.wandb_uploads import Upload, cell_uploads, run_uploads
 from dllm_bench.store.folder import ITEMS, SAMPLES, VERDICTS, RunFolder
 
-MOST_SAMPLES = 2000
+MAX_SAMPLES = 2000
 # W&B raises the same class of error for a deleted run as for a server that is down.
 DELETED_RUN = "previously created and deleted"
-SAMPLE_COLUMNS = "id prompt text correct extracted answer_tokens passes seconds".split()  # noqa: SIM905
+SAMPLE_COLUMNS = (
+    "id",
+    "prompt",
+    "text",
+    "correct",
+    "extracted",
+    "answer_tokens",
+    "passes",
+    "seconds",
+)
 # Turns off all that the client would gather by itself.
 SETTINGS: dict[str, Any] = {
     "console": "off",
@@ -50,12 +59,13 @@ def is_logged_in() -> bool:
 def samples_table(runs: list[RunFolder]) -> wandb.Table:
     rows: list[Any] = []
     for run in runs:
-        items, verdicts = run.read(ITEMS), run.read(VERDICTS)
+        items = run.read(ITEMS)
+        verdicts = run.read(VERDICTS)
         for id, sample in run.read(SAMPLES).items():
             line = items.get(id, {}) | verdicts.get(id, {}) | sample
             rows.append([line.get(column) for column in SAMPLE_COLUMNS])
     columns: list[Any] = list(SAMPLE_COLUMNS)
-    return wandb.Table(columns=columns, data=rows[:MOST_SAMPLES], allow_mixed_types=True)
+    return wandb.Table(columns=columns, data=rows[:MAX_SAMPLES], allow_mixed_types=True)
 
 
 def new_record() -> dict[str, str]:
@@ -114,17 +124,17 @@ def fingerprint(upload: Upload, settings: dict[str, Any]) -> str:
     return digest(upload.values, settings | {"dir": None})
 
 
-def with_wandbs_own(settings: dict[str, Any], root: Path) -> dict[str, Any]:
+def with_client_settings(settings: dict[str, Any], root: Path) -> dict[str, Any]:
     """Fills in what our keys leave open, as the client reads it from its files and variables."""
-    own = wandb.setup().settings
-    mode = "offline" if own.mode == "dryrun" else own.mode
+    client = wandb.setup().settings
+    mode = "offline" if client.mode == "dryrun" else client.mode
     if mode not in ("offline", "disabled"):
         mode = "online" if is_logged_in() else "offline"
     return settings | {
         "mode": mode,
-        "project": settings["project"] or own.project or "dllm-bench",
-        "entity": settings["entity"] or own.entity,
-        "group": settings["group"] or own.run_group,
+        "project": settings["project"] or client.project or "dllm-bench",
+        "entity": settings["entity"] or client.entity,
+        "group": settings["group"] or client.run_group,
         "dir": Path(os.environ.get("WANDB_DIR") or root),
     }
 
@@ -140,7 +150,7 @@ def uploads_for(request: dict[str, Any], scratch: Path) -> list[Upload]:
 
 
 def main(request: dict[str, Any], scratch: Path) -> None:
-    settings = with_wandbs_own(request["settings"], Path(request["root"]))
+    settings = with_client_settings(request["settings"], Path(request["root"]))
     if settings["mode"] == "disabled":
         return
     logged = Counter[str]()

@@ -16,7 +16,8 @@ from dllm_bench.report.tracking import Figure
 from dllm_bench.report.wandb_config import PublicRun, public_model
 from dllm_bench.store.folder import RunFolder
 
-RUN_RECORD, CELL_RECORDS = "wandb.json", "wandb-cells"
+RUN_RECORD = "wandb.json"
+CELL_RECORDS = "wandb-cells"
 
 
 @dataclass(frozen=True)

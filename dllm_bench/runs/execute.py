@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 def panel_of(plan: RunPlan) -> str:
-    """Equal for the runs that are compared with each other: those of one model on one task."""
+    """A key that is equal for the runs of one model on one task, which are compared."""
     return digest(plan.spec.model.model_dump(), plan.spec.names["task"])
 
 
@@ -35,7 +35,8 @@ def distinct_plans(plans: list[RunPlan]) -> list[RunPlan]:
     """Two configs can come out as one run. The one that asks for more items stands for both."""
     by_path: dict[Path, RunPlan] = {}
     for plan in plans:
-        by_path[plan.path] = max(plan, by_path.get(plan.path, plan), key=lambda p: len(p.prompts))
+        if plan.path not in by_path or len(plan.prompts) >= len(by_path[plan.path].prompts):
+            by_path[plan.path] = plan
     return list(by_path.values())
 
 
@@ -47,6 +48,8 @@ def manifest_if_graded(path: Path) -> dict[str, Any] | None:
 
 
 class Runner:
+    """Opens runs, hands their items to the workers, and has each finished run graded."""
+
     def __init__(
         self,
         workers: Workers,
@@ -54,10 +57,13 @@ class Runner:
         items: dict[Path, int],
         may_start: Callable[[str], bool],
     ) -> None:
-        self._items, self._may_start = items, may_start
         self.failures: dict[Path, BenchError] = {}
-        self._workers, self._cleanup = workers, cleanup
-        self._grader, self._is_stopping = ThreadPoolExecutor(1), Event()
+        self._workers = workers
+        self._cleanup = cleanup
+        self._items = items
+        self._may_start = may_start
+        self._grading_thread = ThreadPoolExecutor(1)
+        self._is_stopping = Event()
         self._gradings: list[Future[None]] = []
         self._decoded: set[Path] = set()
         self._timed_groups: set[RunGroup] = set()  # those that are being decoded
@@ -72,7 +78,7 @@ class Runner:
                 grading.result()
         finally:
             self._is_stopping.set()
-            self._grader.shutdown(cancel_futures=True)
+            self._grading_thread.shutdown(cancel_futures=True)
 
     def _run_on_one_model(self, plans: list[RunPlan]) -> None:
         pool = self._workers.pool_for(plans[0].loader)
@@ -84,17 +90,20 @@ class Runner:
                     self._fail(plan, error)
 
     def _assignments(self, plans: list[RunPlan], is_remote: bool) -> Iterator[Assignment]:
-        for places in side_by_side([plan.spec for plan in plans]):
-            if not self._may_start(panel_of(plans[places[0]])):
+        for indices in side_by_side([plan.spec for plan in plans]):
+            together = [plans[index] for index in indices]
+            if not self._may_start(panel_of(together[0])):
                 continue
-            if runs := [run for at in places if (run := self._open(plans[at]))]:
-                group = RunGroup(runs, is_minor=bool(self._items))
-                self._cleanup.callback(group.close)
-                if runs[0].plan.identity["timed"]:
-                    self._timed_groups.add(group)
-                self._workers.judge.note_timing(bool(self._timed_groups))
-                finish = partial(self._finish, group, is_remote)
-                yield Assignment(group.work(), group, group.store, finish)
+            runs = [run for run in map(self._open, together) if run]
+            if not runs:
+                continue
+            group = RunGroup(runs, is_minor=bool(self._items))
+            self._cleanup.callback(group.close)
+            if runs[0].plan.identity["timed"]:
+                self._timed_groups.add(group)
+            self._workers.judge.note_timing(bool(self._timed_groups))
+            finish = partial(self._finish, group, is_remote)
+            yield Assignment(group.work(), group, group.store, finish)
 
     def _open(self, plan: RunPlan) -> OpenRun | None:
         earlier = manifest_if_graded(plan.path)
@@ -119,9 +128,9 @@ class Runner:
                 self._fail(run.plan, error)
                 run.close()
             elif is_remote and not judge_service(run.plan.spec.task):
-                self._gradings.append(self._grader.submit(self._grade, run))
+                self._gradings.append(self._grading_thread.submit(self._grade, run))
             else:
-                # In this process a thread would hold the interpreter up, on a decoder's clock.
+                # When this process decodes, a grading thread would slow the next timed run down.
                 self._grade(run)
         self._workers.judge.collect()
 

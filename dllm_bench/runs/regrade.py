@@ -8,7 +8,7 @@ from dllm_bench.errors import BenchError, GradingError
 from dllm_bench.graders.story import CRITERIA, StoryGrader
 from dllm_bench.runs.grade import grade_answers
 from dllm_bench.runs.judging import BackgroundJudge, judge_service
-from dllm_bench.runs.stored_task import UntrustedRunError, own_task_config, task_for
+from dllm_bench.runs.stored_task import UntrustedRunError, configured_task, task_for
 from dllm_bench.runs.verdict_log import HISTORY, Grading, VerdictLog
 from dllm_bench.store.folder import VERDICTS, RunFolder
 from dllm_bench.store.writer import RESERVE, open_run
@@ -25,7 +25,7 @@ def changed_for(run: RunFolder, task: Task) -> dict[str, Any]:
         if config[option] == stored.get(option, default):
             continue
         changed[f"task.{option}"] = config[option]
-        if config[option] == own_task_config(run).get(option, default):
+        if config[option] == configured_task(run).get(option, default):
             del changed[f"task.{option}"]
     return changed
 

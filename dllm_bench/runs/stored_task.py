@@ -30,13 +30,13 @@ class UntrustedRunError(BenchError):
     """A stored run asks for something that only the user may choose."""
 
 
-def own_task_config(run: RunFolder) -> dict[str, Any]:
+def configured_task(run: RunFolder) -> dict[str, Any]:
     """The user's file, or ours, for the run's task."""
     name = run.manifest["names"]["task"]
     return group_config("task", name) if name in names_in("task") else {}
 
 
-def is_own_module(target: str) -> bool:
+def is_trusted_module(target: str) -> bool:
     """Whether a dotted path leads into our package or the user's config folder."""
     if target.startswith(OUR_MODULES):
         return True
@@ -50,7 +50,7 @@ def is_own_module(target: str) -> bool:
 def task_class(run: RunFolder) -> type[Task]:
     config = run.manifest["config"]["task"]
     target = str(config.get("_target_"))
-    if not (target == own_task_config(run).get("_target_") or is_own_module(target)):
+    if not (target == configured_task(run).get("_target_") or is_trusted_module(target)):
         raise UntrustedRunError(
             f"Its task is the class {target!r}, and a stored run cannot choose code to import. If "
             "you trust it, pass the folder with the task's YAML file as --config-dir."
@@ -72,11 +72,11 @@ def check_stored_code(run: RunFolder, typed: Values) -> None:
     stored = run.manifest["config"]["task"]
     grader = str(stored.get("grader"))
     names_code = {
-        "grader": "." in grader and not is_own_module(grader),
+        "grader": "." in grader and not is_trusted_module(grader),
         INCLUDE_PATH: bool(stored.get(INCLUDE_PATH)),
     }
     for option in names_code.keys() - typed.keys():
-        if names_code[option] and stored[option] != own_task_config(run).get(option):
+        if names_code[option] and stored[option] != configured_task(run).get(option):
             raise UntrustedRunError(
                 f"It was graded with task.{option}={stored[option]!r}, and a stored run cannot "
                 f"choose code to import. If you trust that code, pass task.{option}= again. A "
@@ -84,46 +84,51 @@ def check_stored_code(run: RunFolder, typed: Values) -> None:
             )
 
 
-def own_judge(values: Values) -> JudgeSettings:
+def configured_judge(values: Values) -> JudgeSettings:
     """The judge that `run` would use with these overrides."""
     task: Any = SweepPoint({"task": "writingprompts"} | values).task()
     return task.judge
 
 
-def is_same_service(own: JudgeSettings, stored: JudgeSettings) -> bool:
-    if own.backend == stored.backend == "transformers":
-        return own.model == stored.model  # a local model's name is a download or a path
-    return own.backend == stored.backend and same_url(own.base_url, stored.base_url)
+def is_same_service(configured: JudgeSettings, stored: JudgeSettings) -> bool:
+    if configured.backend == stored.backend == "transformers":
+        return configured.model == stored.model  # a local model's name is a download or a path
+    return configured.backend == stored.backend and same_url(configured.base_url, stored.base_url)
 
 
-def own_config_for(stored: JudgeSettings) -> str | None:
+def judge_file_for(stored: JudgeSettings) -> str | None:
     """The name of the user's judge file, or ours, for the same service."""
     found = {}
     for name in names_in("judge"):
         with suppress(ConfigError):  # a broken or partial file matters only when it is chosen
-            own = own_judge({"judge": name})
-            if is_same_service(own, stored):
-                found[name] = own
+            configured = configured_judge({"judge": name})
+            if is_same_service(configured, stored):
+                found[name] = configured
     return max(found, key=lambda name: found[name].api_key_env == stored.api_key_env, default=None)
 
 
 def judge_for(stored: JudgeSettings, overrides: Values) -> JudgeSettings | None:
     """The judge that the overrides name, or else the user's own config for the stored service."""
-    typed = {k: literal(v) for k, v in overrides.items() if k.partition(".")[0] == "judge"}
+    typed = {
+        key: literal(value) for key, value in overrides.items() if key.partition(".")[0] == "judge"
+    }
     if "judge" in typed:
-        return own_judge(typed)
-    name = own_config_for(stored)
+        return configured_judge(typed)
+    name = judge_file_for(stored)
     keyless_file, place = KEYLESS[stored.backend]
     if name is None and place not in typed:
         return None
     kept = {"judge.model": literal(stored.model), "judge.max_tokens": stored.max_tokens}
-    return own_judge({"judge": name or keyless_file} | kept | typed)
+    return configured_judge({"judge": name or keyless_file} | kept | typed)
 
 
-def unknown_judge(stored: JudgeSettings) -> UntrustedRunError:
-    is_local = stored.backend == "transformers"
-    place = stored.model if is_local else stored.base_url
-    cure = "judge.model=" if is_local else "judge.base_url= (and judge.api_key_env=, for a key)"
+def unknconfigured_judge(stored: JudgeSettings) -> UntrustedRunError:
+    if stored.backend == "transformers":
+        place = stored.model
+        cure = "judge.model="
+    else:
+        place = stored.base_url
+        cure = "judge.base_url= (and judge.api_key_env=, for a key)"
     return UntrustedRunError(
         f"Its judge, {place!r}, is not in your config, and a stored run cannot choose a host, a "
         f"download or a key. If you trust it, name it with {cure}. Or choose another with judge=."
@@ -144,5 +149,5 @@ def task_for(run: RunFolder, overrides: Values) -> tuple[Task, UntrustedRunError
         return task, None
     judge = judge_for(grader.judge, overrides)
     if judge is None:
-        return task, unknown_judge(grader.judge)
+        return task, unknconfigured_judge(grader.judge)
     return build("task", config, Task, values | {"judge": judge}), None

@@ -91,10 +91,10 @@ class VerdictLog:
         self._others: dict[str, Line] = {}  # the verdicts of another grading that are in force
         self.verdicts: dict[str, Line] = {}
         for line in map(self._upgraded, run.folder.lines(HISTORY)):
-            if self._is_own(line):
+            if self._has_our_stamp(line):
                 self._keep(line)
         for line in map(self._upgraded, run.folder.read(VERDICTS).values()):
-            if self._is_own(line):
+            if self._has_our_stamp(line):
                 self._keep(line)
             elif "error" not in line and self._is_of_stored_answer(line):
                 self._others[line["id"]] = line
@@ -120,7 +120,7 @@ class VerdictLog:
         if "error" in line and (id in self.verdicts or id in self._others):
             self._refused[id] = line["error"]
             return
-        if self._is_own(line):  # the answer may have been decoded again since
+        if self._has_our_stamp(line):  # the answer may have been decoded again since
             self._keep(line)
         if self.is_in_force:
             self.run.append(VERDICTS, line)
@@ -139,12 +139,14 @@ class VerdictLog:
             )
 
     def _put_in_force(self) -> None:
-        own = self._errors | self.verdicts
-        lines = [own[id] for id in self.answers if id in own]
+        by_id = self._errors | self.verdicts
+        lines = [by_id[id] for id in self.answers if id in by_id]
         stored = list(self.run.folder.lines(VERDICTS))
         if lines != stored:
             upgraded = map(self._upgraded, stored)
-            leaving = [line for line in upgraded if "error" not in line and not self._is_own(line)]
+            leaving = [
+                line for line in upgraded if "error" not in line and not self._has_our_stamp(line)
+            ]
             if leaving:
                 history = [*self.run.folder.lines(HISTORY), *leaving]
                 self.run.rewrite(HISTORY, {key_of(line): line for line in history}.values())
@@ -157,7 +159,7 @@ class VerdictLog:
         kept = self._errors if "error" in line else self.verdicts
         kept[line["id"]] = line
 
-    def _is_own(self, line: Line) -> bool:
+    def _has_our_stamp(self, line: Line) -> bool:
         return line["id"] in self.stamps and key_of(line) == key_of(self.stamps[line["id"]])
 
     def _is_of_stored_answer(self, line: Line) -> bool:

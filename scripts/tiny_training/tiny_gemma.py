@@ -17,11 +17,25 @@ from transformers import DiffusionGemmaConfig, DiffusionGemmaForBlockDiffusion, 
 from dllm_bench.models.gemma_network import SLIDING, GemmaNetwork, additive, run_decoder
 from dllm_bench.tasks.generated import GeneratedTask
 from scripts.tiny_training.optimisation import optimise, place_numbers
-from scripts.tiny_training.tiny_tokenizer import END_OF_TURN, START, number_values, train_tokenizer
+from scripts.tiny_training.tiny_tokenizer import (
+    END_OF_TURN,
+    START,
+    TRAINING_EXAMPLES,
+    number_values,
+    train_tokenizer,
+    vocabulary_size,
+)
 
-CANVAS, BLOCKS, WINDOW, EXAMPLES_PER_STEP = 16, 4, 24, 12
-STALE_SHARE, PAIRED_SHARE, UNCONDITIONED_SHARE = 0.2, 0.2, 0.25
-ENTROPY_BOUND, TEMPERATURE, NEXT_TOKEN_WEIGHT = 0.1, 0.7, 0.5
+CANVAS = 16  # tokens in a block
+BLOCKS = 4
+WINDOW = 24  # of sliding attention
+EXAMPLES_PER_STEP = 12
+STALE_SHARE = 0.2  # of the blocks start from stale tokens
+PAIRED_SHARE = 0.2  # of the blocks see the block before them live
+UNCONDITIONED_SHARE = 0.25  # of the blocks get no self-conditioning signal
+ENTROPY_BOUND = 0.1
+TEMPERATURE = 0.7
+NEXT_TOKEN_WEIGHT = 0.5  # of the encoder's loss
 
 
 def gemma_config(vocabulary: int, padding: int, end_ids: list[int]) -> Any:
@@ -72,24 +86,44 @@ def initialise(module: Any, numbers: dict[int, int]) -> None:
 
 def draw_clean(count: int) -> Tensor:
     """Which positions of each block hold real tokens: none, a random set, or roughly a prefix."""
-    at, shape = torch.arange(CANVAS), (count, BLOCKS, 1)
+    positions = torch.arange(CANVAS)
+    shape = (count, BLOCKS, 1)
     scattered = torch.rand(count, BLOCKS, CANVAS) < torch.rand(shape)
     edge = torch.randint(0, CANVAS + 3, shape)
-    ragged = (at < edge) | (scattered & (at < edge + torch.randint(0, 8, shape)))
+    ragged_end = edge + torch.randint(0, 8, shape)
+    ragged = (positions < edge) | (scattered & (positions < ragged_end))
     pattern = torch.rand(shape)
     return torch.where(pattern < 0.3, scattered, ragged & (pattern > 0.45))
+
+
+def draw_blocks(count: int, share: float, first_too: bool = False) -> Tensor:
+    """Picks about this share of each example's blocks. (count, BLOCKS)"""
+    picked = torch.rand(count, BLOCKS) < share
+    if not first_too:
+        picked[:, 0] = False
+    return picked
+
+
+def by_position(by_block: Tensor) -> Tensor:
+    return by_block.repeat_interleave(CANVAS, dim=1)
+
+
+def accepted_positions(probabilities: Tensor) -> Tensor:
+    """The sampler accepts a position if the lower entropies of its block fit in the bound."""
+    entropy = torch.special.entr(probabilities).sum(dim=-1).view(-1, BLOCKS, CANVAS)
+    others = entropy[..., None, :]
+    entropy_before = (others * (others < entropy[..., None])).sum(-1)
+    return (entropy_before <= ENTROPY_BOUND).flatten(1)
 
 
 def training_masks(prompt_length: int, paired: Tensor, dtype: torch.dtype) -> dict[str, Tensor]:
     """All blocks train in one pass, over a cache of the whole clean text."""
     cached = prompt_length + BLOCKS * CANVAS
     live = prompt_length + torch.arange(BLOCKS * CANVAS)
-    keys, is_live = (
-        torch.cat([torch.arange(cached), live]),
-        torch.arange(cached + len(live)) >= cached,
-    )
+    keys = torch.cat([torch.arange(cached), live])
+    is_live = torch.arange(len(keys)) >= cached
     start = (live - (live - prompt_length) % CANVAS)[:, None]
-    first_live = start - CANVAS * paired.repeat_interleave(CANVAS, dim=1)[:, :, None]
+    first_live = start - CANVAS * by_position(paired)[:, :, None]
     visible = torch.where(
         is_live, (keys >= first_live) & (keys < start + CANVAS), keys < first_live
     )
@@ -102,11 +136,13 @@ def training_masks(prompt_length: int, paired: Tensor, dtype: torch.dtype) -> di
 class Trainer:
     def __init__(self, task: GeneratedTask, seed: int) -> None:
         torch.manual_seed(seed)
-        self.task, self.random = task, Random(seed)
-        self.tokenizer: Any = train_tokenizer(text for _ in range(5000) for text in self._texts())
+        self.task = task
+        self.random = Random(seed)
+        texts = (text for _ in range(TRAINING_EXAMPLES) for text in self._texts())
+        self.tokenizer: Any = train_tokenizer(texts)
         self.padding = self.tokenizer.eos_token_id
         self.end_ids = [self.padding, self.tokenizer.get_vocab()[END_OF_TURN]]
-        self.vocabulary = -(-len(self.tokenizer) // 16) * 16
+        self.vocabulary = vocabulary_size(self.tokenizer)
         config = gemma_config(self.vocabulary, self.padding, self.end_ids)
         self.module: Any = DiffusionGemmaForBlockDiffusion(config)
         initialise(self.module, number_values(self.tokenizer))
@@ -117,9 +153,11 @@ class Trainer:
         return self.task.render(row, []), self.task.worked_answer(row, self.random)
 
     def _examples(self) -> tuple[Tensor, Tensor]:
-        prompts, answers = [], []
-        for prompt, answer in (self._texts() for _ in range(EXAMPLES_PER_STEP)):
-            encode = self.tokenizer.backend_tokenizer.encode
+        encode = self.tokenizer.backend_tokenizer.encode
+        prompts = []
+        answers = []
+        for _ in range(EXAMPLES_PER_STEP):
+            prompt, answer = self._texts()
             prompts.append(encode(START + prompt + END_OF_TURN).ids)
             ids = encode(answer + END_OF_TURN).ids
             answers.append(ids + [self.padding] * (BLOCKS * CANVAS - len(ids)))
@@ -132,14 +170,7 @@ class Trainer:
         encoder = self.module.model.encoder.language_model
         encoded = encoder(input_ids=torch.cat([prompts, answers], dim=1), cache=cache)
         next_tokens = self.network.logits(encoded.last_hidden_state[:, length - 1 : -1])
-
-        def some_blocks(share: float, first_too: bool = False) -> Tensor:
-            return (torch.rand(count, BLOCKS) < share) & (torch.arange(BLOCKS) >= (not first_too))
-
-        def spread(by_block: Tensor) -> Tensor:
-            return by_block.repeat_interleave(CANVAS, dim=1)
-
-        masks = training_masks(length, some_blocks(PAIRED_SHARE), next_tokens.dtype)
+        masks = training_masks(length, draw_blocks(count, PAIRED_SHARE), next_tokens.dtype)
         positions = length + torch.arange(BLOCKS * CANVAS)[None]
 
         def logits_of(tokens: Tensor, clean: Tensor, signal: Tensor) -> Tensor:
@@ -153,23 +184,19 @@ class Trainer:
         shifted = torch.stack(
             [answer.roll(self.random.choice([-2, -1, -1, 1, 1, 2])) for answer in answers]
         )
-        sources = torch.where(spread(some_blocks(STALE_SHARE)), shifted, answers)
+        sources = torch.where(by_position(draw_blocks(count, STALE_SHARE)), shifted, answers)
         clean = draw_clean(count).flatten(1)
         with torch.no_grad():
             # One step of the sampler, to get a signal and the positions that it would accept.
             no_signal = torch.zeros(count, BLOCKS * CANVAS, self.network.width)
             probabilities = (logits_of(sources, clean, no_signal) / TEMPERATURE).softmax(dim=-1)
-            entropy = torch.special.entr(probabilities).sum(dim=-1).view(count, BLOCKS, CANVAS)
-            before = (entropy[..., None, :] * (entropy[..., None, :] < entropy[..., None])).sum(-1)
-            stepped = ~spread(some_blocks(UNCONDITIONED_SHARE, first_too=True))
+            stepped = ~by_position(draw_blocks(count, UNCONDITIONED_SHARE, first_too=True))
             signal = self.network.soft_embedding(probabilities) * stepped[..., None]
-            clean = clean | ((before <= ENTROPY_BOUND).flatten(1) & stepped)
+            clean = clean | (accepted_positions(probabilities) & stepped)
         denoised = logits_of(sources, clean, signal)
-        losses = (
-            functional.cross_entropy(logits.flatten(0, 1), answers.flatten())
-            for logits in (denoised, next_tokens)
-        )
-        return next(losses) + NEXT_TOKEN_WEIGHT * next(losses)
+        denoising_loss = functional.cross_entropy(denoised.flatten(0, 1), answers.flatten())
+        next_token_loss = functional.cross_entropy(next_tokens.flatten(0, 1), answers.flatten())
+        return denoising_loss + NEXT_TOKEN_WEIGHT * next_token_loss
 
     def save(self, folder: Path) -> None:
         self.module.save_pretrained(folder)

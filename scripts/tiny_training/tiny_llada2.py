@@ -5,6 +5,7 @@ wrong tokens. No decoder takes part in the training.
 """
 
 import json
+import math
 from collections import defaultdict
 from pathlib import Path
 from random import Random
@@ -21,11 +22,19 @@ from dllm_bench.models.llada2 import LLADA2, MODEL_TYPE, read_llada2
 from dllm_bench.models.transformer import Group, Transformer
 from dllm_bench.tasks.generated import GeneratedTask
 from scripts.tiny_training.optimisation import optimise, place_numbers
-from scripts.tiny_training.tiny_tokenizer import END_OF_TURN, START, number_values, train_tokenizer
+from scripts.tiny_training.tiny_tokenizer import (
+    END_OF_TURN,
+    START,
+    TRAINING_EXAMPLES,
+    number_values,
+    train_tokenizer,
+    vocabulary_size,
+)
 
 EXAMPLES_PER_STEP = 16
 BLOCK_LENGTHS = (16, 16, 16, 32)  # each step draws one
-DRAFT_SHARE, MOST_WRONG = 0.5, 0.3  # of the blocks hold wrong tokens; of a block's tokens are wrong
+DRAFT_SHARE = 0.5  # of the blocks hold wrong tokens
+MAX_WRONG_SHARE = 0.3  # of such a block's tokens
 KEPT_WEIGHT = 0.25  # in the loss, of a token that is already right
 BALANCING_RATE = 0.001
 
@@ -79,21 +88,26 @@ def initialise(network: Transformer, numbers: dict[int, int]) -> None:
 
 def draw_masks(blocks: Tensor) -> Tensor:
     """In each block: a random set, roughly all after a prefix, all, or none. (..., block length)"""
-    at, each = torch.arange(length := blocks.shape[-1]), (*blocks.shape[:-1], 1)
-    scattered, edge = torch.rand(blocks.shape) < torch.rand(each), torch.randint(length, each)
-    ragged = (at >= edge) & (scattered | (at == edge) | (at >= edge + torch.randint(length, each)))
-    pattern = torch.rand(each)
+    length = blocks.shape[-1]
+    positions = torch.arange(length)
+    per_block = (*blocks.shape[:-1], 1)
+    scattered = torch.rand(blocks.shape) < torch.rand(per_block)
+    edge = torch.randint(length, per_block)
+    ragged_end = edge + torch.randint(length, per_block)
+    ragged = (positions >= edge) & (scattered | (positions == edge) | (positions >= ragged_end))
+    pattern = torch.rand(per_block)
     return torch.where(pattern < 0.35, scattered, ragged & (pattern < 0.75)) | (pattern > 0.88)
 
 
 def draw_drafts(blocks: Tensor) -> Tensor:
     """Some tokens are wrong: a neighbour, as after a wrong guess at a wording, or any other."""
-    each, text = (*blocks.shape[:-1], 1), blocks.flatten(1)
+    per_block = (*blocks.shape[:-1], 1)
+    text = blocks.flatten(1)
     steps = torch.tensor([-2, -1, -1, 1, 1, 2])[torch.randint(6, text.shape)]
     near = text.gather(1, (torch.arange(text.shape[1]) + steps).clamp(0, text.shape[1] - 1))
     anywhere = text.flatten()[torch.randint(text.numel(), text.shape)]
     wrong = torch.where(torch.rand(text.shape) < 0.6, near, anywhere).view_as(blocks)
-    rate = MOST_WRONG * torch.rand(each) * (torch.rand(each) < DRAFT_SHARE)
+    rate = MAX_WRONG_SHARE * torch.rand(per_block) * (torch.rand(per_block) < DRAFT_SHARE)
     return torch.where(torch.rand(blocks.shape) < rate, wrong, blocks)
 
 
@@ -101,18 +115,21 @@ def training_mask(clean: Tensor, noisy: Tensor) -> Tensor:
     """Who sees whom, given the block of each clean token and then of each noisy one."""
     blocks = torch.cat([clean, noisy])
     is_noisy = torch.arange(len(blocks)) >= len(clean)
-    sees_own = (blocks == blocks[:, None]) & (is_noisy == is_noisy[:, None])
-    return sees_own | (~is_noisy & (blocks < blocks[:, None]))
+    sees_its_block = (blocks == blocks[:, None]) & (is_noisy == is_noisy[:, None])
+    return sees_its_block | (~is_noisy & (blocks < blocks[:, None]))
 
 
 class Trainer:
     def __init__(self, task: GeneratedTask, gen_length: int, seed: int) -> None:
         torch.manual_seed(seed)
-        self.task, self.gen_length, self.random = task, gen_length, Random(seed)
-        texts = (text for _ in range(5000) for text in self._texts())
-        self.tokenizer: Any = train_tokenizer(texts, mask := str(LLADA2.mask_token))
+        self.task = task
+        self.gen_length = gen_length
+        self.random = Random(seed)
+        texts = (text for _ in range(TRAINING_EXAMPLES) for text in self._texts())
+        mask = str(LLADA2.mask_token)
+        self.tokenizer: Any = train_tokenizer(texts, mask)
         self.mask_id = self.tokenizer.get_vocab()[mask]
-        self.config = llada2_config(-(-len(self.tokenizer) // 16) * 16, self.tokenizer.eos_token_id)
+        self.config = llada2_config(vocabulary_size(self.tokenizer), self.tokenizer.eos_token_id)
         self.network = Transformer(read_llada2(self.config).architecture).in_precision(torch.float)
         initialise(self.network, number_values(self.tokenizer))
         self._waiting: dict[int, list[list[int]]] = defaultdict(list)
@@ -130,24 +147,27 @@ class Trainer:
             self._waiting[len(ids)].append(ids + encode(answer + END_OF_TURN).ids)
             if len(self._waiting[len(ids)]) == EXAMPLES_PER_STEP:
                 break
-        length = -(-(len(ids) + self.gen_length) // block_length) * block_length
+        length = math.ceil((len(ids) + self.gen_length) / block_length) * block_length
         padding = [self.tokenizer.eos_token_id] * length
         texts = [(text + padding)[:length] for text in self._waiting.pop(len(ids))]
         return torch.tensor(texts), len(ids)
 
     def _logits(self, clean: Tensor, noisy: Tensor, block_length: int) -> Tensor:
         """All blocks train in one pass. `noisy` holds the last positions of the text."""
-        network, (count, length) = self.network, clean.shape
-        before, live = torch.arange(length - block_length), torch.arange(length)[-noisy.shape[1] :]
+        network = self.network
+        count, length = clean.shape
+        before = torch.arange(length - block_length)
+        live = torch.arange(length - noisy.shape[1], length)
         tokens = torch.cat([clean[:, before], noisy], dim=1)
         mask = training_mask(before // block_length, live // block_length)
         rotary = network.rotary(torch.cat([before, live]).repeat(count))
         rows = torch.arange(tokens.numel()).view_as(tokens)[:, len(before) :].flatten()
-        hidden, every = network.embedding(tokens.flatten()), slice(tokens.numel())
+        hidden = network.embedding(tokens.flatten())
+        all_rows = slice(tokens.numel())
         *earlier, last = network.layers
         for layer in earlier:
-            hidden = layer(hidden, rotary, [Group(every, every, count, mask=mask)], None)
-        wanted = Group(slice(len(rows)), every, count, mask=mask[len(before) :])
+            hidden = layer(hidden, rotary, [Group(all_rows, all_rows, count, mask=mask)], None)
+        wanted = Group(slice(len(rows)), all_rows, count, mask=mask[len(before) :])
         return network.head(network.norm(last(hidden, rotary, [wanted], rows)))
 
     def loss(self) -> Tensor:
@@ -157,12 +177,12 @@ class Trainer:
         blocks = clean[:, first:].unflatten(1, (-1, block_length))
         is_answer = (torch.arange(first, clean.shape[1]) >= prompt_length).view(-1, block_length)
         masked = draw_masks(blocks) & is_answer
-        noisy = torch.where(is_answer, draw_drafts(blocks), blocks).masked_fill(
-            masked, self.mask_id
-        )
+        drafts = torch.where(is_answer, draw_drafts(blocks), blocks)
+        noisy = drafts.masked_fill(masked, self.mask_id)
+        token_weights = torch.where(noisy == blocks, KEPT_WEIGHT, 1.0) * is_answer
         # The leftmost masks of a block can be known, and the later ones are mostly guesses.
-        weights = torch.where(noisy == blocks, KEPT_WEIGHT, 1.0) * is_answer
-        weights = torch.where(masked, 1 / (1 + (masked.cumsum(dim=-1) - 1) / 6), weights).flatten()
+        masks_before = masked.cumsum(dim=-1) - 1
+        weights = torch.where(masked, 1 / (1 + masks_before / 6), token_weights).flatten()
         logits = self._logits(clean, noisy.flatten(1), block_length)
         losses = functional.cross_entropy(logits, blocks.flatten(), reduction="none")
         return (losses * weights).sum() / weights.sum()

@@ -24,8 +24,10 @@ from scripts.tiny_training.tiny_tokenizer import (
     MASK,
     PADDING,
     START,
+    TRAINING_EXAMPLES,
     number_values,
     train_tokenizer,
+    vocabulary_size,
 )
 
 
@@ -41,7 +43,7 @@ class Source:
 
 
 def llada_config(tokenizer: PreTrainedTokenizerFast) -> dict[str, Any]:
-    vocabulary = -(-len(tokenizer) // 16) * 16
+    vocabulary = vocabulary_size(tokenizer)
     return {
         **{key: allowed[0] for key, allowed in LLADA.implemented.items() if allowed[0] is not None},
         "architectures": ["LLaDAModelLM"],
@@ -85,16 +87,18 @@ def draw_mask(
 class Batches:
     def __init__(self, sources: list[Source], seed: int) -> None:
         self.sources = sources
-        self.text_random, self.mask_random = Random(seed), np.random.default_rng(seed)
+        self.text_random = Random(seed)
+        self.mask_random = np.random.default_rng(seed)
         self.tokenizer = train_tokenizer(
             text
             for source in sources
-            for _ in range(5000)
+            for _ in range(TRAINING_EXAMPLES)
             for text in source.example(self.text_random)
         )
         self._number_ids = list(number_values(self.tokenizer))
 
     def _example(self, source: Source) -> tuple[Segment, NDArray[np.int64]]:
+        """A partly masked text, and the true tokens of its masks."""
         backend: Any = self.tokenizer.backend_tokenizer
         prompt, answer = source.example(self.text_random)
         prompt_ids = backend.encode(START + prompt + END_OF_TURN).ids
@@ -105,7 +109,8 @@ class Batches:
         canvas[: len(answer_ids)] = answer_ids
         masked = draw_mask(np.isin(canvas, self._number_ids), len(answer_ids), self.mask_random)
         tokens = np.concatenate([prompt_ids, np.where(masked, backend.token_to_id(MASK), canvas)])
-        return Segment(tokens, len(prompt_ids) + np.flatnonzero(masked)), canvas[masked]
+        rows = len(prompt_ids) + np.flatnonzero(masked)
+        return Segment(tokens, rows), canvas[masked]
 
     def loss(self, network: Transformer) -> torch.Tensor:
         examples = [

@@ -1,12 +1,17 @@
 """The tiny models' tokenizer: byte-level, so any text fits, with whole words for their tasks."""
 
+import math
 import re
 from collections.abc import Iterable
 
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
-START, PADDING, END_OF_TURN, MASK = "<|startoftext|>", "<|endoftext|>", "<|eot_id|>", "<|mdm_mask|>"
+START = "<|startoftext|>"
+PADDING = "<|endoftext|>"
+END_OF_TURN = "<|eot_id|>"
+MASK = "<|mdm_mask|>"
+TRAINING_EXAMPLES = 5000  # of each task, for the tokenizer
 # A number after a space is one token; Sudoku's bare digits stay apart.
 PIECES = r" [+-]?\d+|\d| ?\p{L}+| ?[^\s\p{L}\d]+\n*|\s"
 CHAT_TEMPLATE = (
@@ -38,6 +43,11 @@ def train_tokenizer(texts: Iterable[str], mask: str = MASK) -> PreTrainedTokeniz
         pad_token=PADDING,
         chat_template=CHAT_TEMPLATE,
     )
+
+
+def vocabulary_size(tokenizer: PreTrainedTokenizerFast) -> int:
+    """The number of tokens, rounded up to a multiple of 16."""
+    return math.ceil(len(tokenizer) / 16) * 16
 
 
 def number_values(tokenizer: PreTrainedTokenizerFast) -> dict[int, int]:

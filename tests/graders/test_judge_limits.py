@@ -69,7 +69,7 @@ def test_a_used_up_quota_is_not_waited_for(serve, clock, refusal, calls):
 
 
 def test_calls_that_are_refused_together_make_one_pause_for_all(clock):
-    pace = Pace(most_pauses=1)
+    pace = Pace(max_pauses=1)
     tickets = [pace.wait() for _ in range(8)]
     for ticket in tickets:
         pace.refused(ticket, Response(429, headers={"Retry-After": "20"}))
