@@ -52,7 +52,9 @@ def test_the_chat_template_follows_the_config_and_not_the_name(folder):
         return model.card.codec.tokenizer.decode(model.encode("hi"))
 
     assert prompt(base) == "<|startoftext|>hi<|eot_id|>"
-    assert prompt(instruct) == prompt(base, chat_template=False) == "<|startoftext|>hi"
+    assert prompt(base, chat_template=False) == "<|startoftext|>hi"
+    with pytest.raises(BenchError, match="has no chat template"):
+        prompt(instruct)
 
 
 def test_an_id_past_the_tokenizer_decodes(random_model):
