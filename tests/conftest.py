@@ -64,7 +64,10 @@ def simulated_gpu(request):
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():
-        pytest.skip(f"no reference data at {SHARED}; set DLLM_BENCH_TEST_DATA")
+        message = f"no reference data at {SHARED}; set DLLM_BENCH_TEST_DATA"
+        if os.environ.get("CI", "").lower() == "true":
+            pytest.fail(message)  # or CI would pass without the reference tests
+        pytest.skip(message)
     return SHARED.resolve()
 
 
