@@ -18,15 +18,14 @@ BROKEN_COMMAND = re.compile(
 LIKELY_COMMAND = re.compile(
     r"(?:\n(?:eq(?![ ]*[=.(:,_\[])|abla|otin|leq|geq|mid(?=[ ]\w))|\rho)(?![a-zA-Z])"
 )
-# These are also ordinary words or variables, so they count only inside a formula.
-SHORT_COMMAND = re.compile(r"(?:\t(?:anh?|au|op?)|\n(?:e|eg|i|ot|u)|\rm)(?![a-zA-Z.]| *=)")
-FORMULA = re.compile(r"\$(?!\s)[^$]{1,200}(?<!\s)\$(?!\d)|\\\(.{1,200}?\\\)", re.DOTALL)
 STRAY_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
-INSIDE_A_VALUE = re.compile(r"[\t\r][a-z]")
+# A single mathematical value has no use for a tab, and no line of it starts with these words.
+INSIDE_A_VALUE = re.compile(r"[\t\r][a-z]|\n(?:e|eg|i|ot|u)(?![a-zA-Z.]| *=)")
 
 
 def describe_escape(found: str, what: str) -> str:
-    control, rest = found[0], found[1:]
+    control = found[0]
+    rest = found[1:]
     fault = f"its {what} holds a control character, U+{ord(control):04X}"
     if control in ESCAPES and rest:
         command = f"\\{ESCAPES[control]}{rest}"
@@ -45,12 +44,10 @@ def check_escapes(text: str, what: str, *further_signs: re.Pattern[str]) -> None
             )
 
 
-def suspected_escape(text: str, what: str) -> str | None:
-    """Describes what may be damaged LaTeX, or may as well be a line break or a tab."""
-    found = LIKELY_COMMAND.search(text)
-    for formula in FORMULA.findall(text):
-        found = found or SHORT_COMMAND.search(formula)
-    return describe_escape(found[0], what) if found else None
+def suspected_escape(prompt: str) -> str | None:
+    """Describes what may be damaged LaTeX, or may as well be a line break."""
+    found = LIKELY_COMMAND.search(prompt)
+    return describe_escape(found[0], "prompt") if found else None
 
 
 def check_text_answer(answer: str) -> None:
@@ -62,7 +59,7 @@ def check_maths_answer(answer: str) -> None:
     check_escapes(working, "answer")
     signs = [LIKELY_COMMAND, STRAY_CONTROL]
     if len(final.strip().split("\n")) < 3:  # one value, and no worked solution
-        signs += [SHORT_COMMAND, INSIDE_A_VALUE]
+        signs.append(INSIDE_A_VALUE)
     check_escapes(final, "answer", *signs)
 
 

@@ -13,7 +13,6 @@ from dllm_bench.graders.base import Row
 from dllm_bench.hashing import digest, seed_from
 from dllm_bench.tasks.base import Item, Selection, TemplatedTask
 from dllm_bench.tasks.damage import check_characters, suspected_escape
-from dllm_bench.tasks.file_text import check_encoding
 from dllm_bench.tasks.files import Columns, Record, errors_at
 from dllm_bench.tasks.revisions import revision_needs_hub
 from dllm_bench.tasks.sources import read_hub, read_local
@@ -48,8 +47,12 @@ class DatasetTask(TemplatedTask):
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, name: str | None) -> str | None:
-        if name is not None:
-            check_encoding(name)
+        try:
+            "".encode(
+                name or "utf-8"
+            )  # this also refuses codecs that are not for text, like base64
+        except (LookupError, ValueError):
+            raise ValueError("no known text encoding has this name; try utf-8 or cp1251") from None
         return name
 
     def select(self, limit: int | None = None, seed: int = 0) -> Selection:
@@ -147,7 +150,7 @@ class DatasetTask(TemplatedTask):
         if self.allow_control_characters:
             return
         for number, row in enumerate(rows, 1):
-            fault = suspected_escape(self.render(row, []), "prompt")
+            fault = suspected_escape(self.render(row, []))
             if fault:
                 logger.warning("%s, item %d: %s. It is read as it is.", self.data, number, fault)
                 return

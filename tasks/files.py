@@ -15,13 +15,13 @@ from dllm_bench.errors import DataError, first_line
 from dllm_bench.graders.base import Row
 from dllm_bench.tasks.chats import is_turn
 from dllm_bench.tasks.damage import BROKEN_COMMAND, check_characters
-from dllm_bench.tasks.file_text import OPENERS, opened, read_text, stream_lines, unpacked_name
+from dllm_bench.tasks.file_text import COMPRESSIONS, format_of, opened, read_text, stream_lines
 from dllm_bench.tasks.values import column_name, is_blank
 
 Columns = tuple[tuple[str, ...], ...]  # each needed column, with the names that it may have
 JSON_LINES = (".jsonl", ".ndjson")
 FORMATS = (*JSON_LINES, ".json", ".csv", ".tsv", ".txt", ".parquet")
-SUFFIXES = (*FORMATS, *(format + compression for compression in OPENERS for format in FORMATS))
+SUFFIXES = (*FORMATS, *(format + compression for compression in COMPRESSIONS for format in FORMATS))
 DELIMITERS = ",\t;|"
 HEADER_WITHIN = 30  # lines
 NOT_BLANK = re.compile(r"\S")
@@ -49,7 +49,7 @@ def any_of(names: tuple[str, ...]) -> str:
 
 
 def read_file(path: Path, columns: Columns, encoding: str | None = None) -> list[Record]:
-    suffix = unpacked_name(path).suffix.lower()
+    suffix = format_of(path)
     if suffix not in FORMATS:
         raise DataError(f"Cannot read {path}: save it as JSON Lines, JSON, CSV, TSV or Parquet.")
     if suffix == ".parquet":
@@ -74,7 +74,7 @@ def text_records(path: Path, suffix: str, text: str, columns: Columns) -> list[R
 
 def stream_file(path: Path, columns: Columns) -> Iterator[Record]:
     """JSON Lines is read a line at a time, so its size does not matter; other formats whole."""
-    if unpacked_name(path).suffix.lower() in JSON_LINES:
+    if format_of(path) in JSON_LINES:
         yield from checked_records(str(path), json_rows(path, stream_lines(path), columns), columns)
     else:
         yield from read_file(path, columns)
@@ -150,7 +150,7 @@ def json_rows(path: Path, lines: Iterator[str], columns: Columns) -> Iterator[tu
     values = json_values(path, lines)
     first = list(islice(values, 2))
     # In JSON Lines an object with a prompt is a row, even one that lacks its answer.
-    needed = columns[:1] if unpacked_name(path).suffix.lower() in JSON_LINES else columns
+    needed = columns[:1] if format_of(path) in JSON_LINES else columns
     if len(first) == 1 and not is_row(first[0][1], needed):
         [(_, whole)] = first
         parts = list(whole.values()) if isinstance(whole, dict) else [whole]

@@ -10,7 +10,6 @@ import pyarrow
 import pytest
 
 from dllm_bench import BenchError, load_task
-from dllm_bench.tasks import file_text
 from dllm_bench.tasks.files import stream_file
 
 RUSSIAN = "question,answer\nТри плюс четыре?,7\n"
@@ -67,12 +66,20 @@ def test_an_encoding_that_is_unknown_or_does_not_fit(tmp_path, saved, named, mes
         select(tmp_path / "a.csv", RUSSIAN.encode(saved), encoding=named)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
-def test_a_stream_is_read_right_wherever_its_sample_ends(tmp_path, monkeypatch, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_a_stream_is_read_in_any_form_of_unicode(tmp_path, encoding):
     (tmp_path / "a.jsonl").write_bytes((JSONL * 3).encode(encoding))
-    for size in range(44, 108, 4):
-        monkeypatch.setattr(file_text, "SAMPLE_BYTES", size)
-        assert streamed(tmp_path / "a.jsonl") == ["Déjà trois?"] * 3
+    assert streamed(tmp_path / "a.jsonl") == ["Déjà trois?"] * 3
+
+
+def test_a_stream_that_is_not_unicode_is_refused(tmp_path):
+    (tmp_path / "a.jsonl").write_bytes(JSONL.encode("cp1252"))
+    with pytest.raises(BenchError, match=r"not valid utf-8 text\. Save it as UTF-8"):
+        streamed(tmp_path / "a.jsonl")
+
+
+def test_a_name_is_no_pattern_or_address(tmp_path):
+    assert select(tmp_path / "set[1]::a*.jsonl.GZ", gzip.compress(JSONL.encode())).items
 
 
 @pytest.mark.parametrize(
