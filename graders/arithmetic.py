@@ -45,14 +45,23 @@ class Expression:
     results: tuple[Fraction, ...] = ()  # the intermediate value of each operation
 
 
+def as_division(text: str, fraction: re.Match[str]) -> str:
+    """Rewrite the `\\frac` that starts at this match, unless it lacks one of its two groups."""
+    top = braced(text, fraction.end())
+    if not top:
+        return text
+    after_top = text[fraction.end() + len(top) + 1 :]
+    bottom = braced(after_top, 1) if after_top.startswith("{") else None
+    if not bottom:
+        return text
+    return f"{text[: fraction.start()]}(({top})/({bottom})){after_top[len(bottom) + 2 :]}"
+
+
 def plain_arithmetic(text: str) -> str:
     """Rewrite LaTeX, Markdown and Unicode as ASCII, and add `*` to implied products."""
+    # Going backwards leaves the places of the earlier matches as they are.
     for fraction in reversed(list(re.finditer(r"\\[dt]?frac ?\{", text))):
-        top = braced(text, fraction.end())
-        second = fraction.end() + len(top or "") + 2
-        if top and text[second - 1 : second] == "{" and (bottom := braced(text, second)):
-            rest = text[second + len(bottom) + 1 :]
-            text = f"{text[: fraction.start()]}(({top})/({bottom})){rest}"
+        text = as_division(text, fraction)
     for pattern, replacement in SPELLINGS:
         text = re.sub(pattern, replacement, text)
     return text
@@ -71,7 +80,8 @@ def evaluate(source: str) -> Expression | None:
             sign = -1 if isinstance(node.op, ast.USub) else 1
             return Expression(sign * inner.value, inner.operands, inner.results)
         if isinstance(node, ast.BinOp) and type(node.op) in OPERATIONS:
-            left, right = walk(node.left), walk(node.right)
+            left = walk(node.left)
+            right = walk(node.right)
             value = OPERATIONS[type(node.op)](left.value, right.value)
             results = (*left.results, *right.results, value)
             return Expression(value, left.operands + right.operands, results)

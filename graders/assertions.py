@@ -90,7 +90,8 @@ class Instrumenter(ast.NodeTransformer):
 def instrumented(tests: list[str]) -> list[str]:
     """Rewrite the tests to report their assertions, and to run any test that nothing calls."""
     instrumenter = Instrumenter(helper_names(tests))
-    sources, to_run = [], []
+    sources = []
+    to_run = []
     for source in tests:
         try:
             tree = ast.parse(source, "<tests>")

@@ -25,7 +25,7 @@ def packages(statement: ast.stmt) -> set[str]:
     return {alias.name.partition(".")[0] for alias in aliases}
 
 
-def is_plain_example(statement: ast.stmt, own: set[str]) -> bool:
+def is_plain_example(statement: ast.stmt, tested_functions: set[str]) -> bool:
     """An assert, a print, a call of the tested function, or prose that happens to parse."""
     calls = (node.func for node in ast.walk(statement) if isinstance(node, ast.Call))
     called = {function.id for function in calls if isinstance(function, ast.Name)}
@@ -34,7 +34,7 @@ def is_plain_example(statement: ast.stmt, own: set[str]) -> bool:
         or (isinstance(statement, ast.AnnAssign) and statement.value is None)
         or (isinstance(statement, ast.Expr) and "print" in called)
         or (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Name))
-        or bool(called & {*own, "input"})
+        or bool(called & {*tested_functions, "input"})
     )
 
 
@@ -52,16 +52,23 @@ def optional_import(statement: ast.stmt) -> ast.stmt:
 def without_examples(statements: list[ast.stmt], tested: Collection[str]) -> list[ast.stmt]:
     """Drop the answer's own examples, right or wrong, whether or not a helper runs them."""
     functions = defined(statements)
-    own, needed = functions & {*tested}, needed_names(statements, tested)
-    runners = TEST_RUNNERS.union(*(assigned(s) for s in statements if packages(s) & TEST_RUNNERS))
+    tested_functions = functions & set(tested)
+    needed = needed_names(statements, tested)
+    runners = set(TEST_RUNNERS)  # and the names that they are imported under
+    callers = []
+    for statement in statements:
+        if packages(statement) & TEST_RUNNERS:
+            runners |= assigned(statement)
+        if defined([statement]):
+            callers.append((global_names(statement), assigned(statement)))
     testing = runners | {name for name in functions - needed if name.lower().startswith("test")}
-    callers = [(global_names(s), assigned(s)) for s in statements if defined([s])]
-    runs_examples = closure(own | testing | {"input"}, callers)
+    runs_examples = closure(tested_functions | testing | {"input"}, callers)
 
     kept: list[ast.stmt] = []
     from_examples: set[str] = set()
     for statement in statements:
-        reads, sets = global_names(statement), assigned(statement)
+        reads = global_names(statement)
+        sets = assigned(statement)
         if isinstance(statement, IMPORTS):
             # An example may import the answer from a file, or a package that only it uses.
             is_unneeded = not sets & needed and not packages(statement) <= sys.stdlib_module_names
@@ -71,7 +78,7 @@ def without_examples(statements: list[ast.stmt], tested: Collection[str]) -> lis
             if sets & needed or not reads & (runners | from_examples):
                 kept.append(statement)
         elif (
-            is_plain_example(statement, own)
+            is_plain_example(statement, tested_functions)
             or names(statement, ast.Load) & from_examples
             or (reads & runs_examples and not assigns_needed_name(statement, needed))
         ):

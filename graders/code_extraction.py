@@ -47,7 +47,8 @@ def pieces(text: str) -> Iterator[list[ast.stmt]]:
     """Yield each stretch of code in a text that may also hold prose."""
     text = textwrap.dedent(text)
     for _ in range(MAX_PIECES):
-        if not (start := CODE_START.search(text)):
+        start = CODE_START.search(text)
+        if start is None:
             return
         statements, rest = parse_prefix(text[start.end() :])
         yield statements
@@ -56,14 +57,17 @@ def pieces(text: str) -> Iterator[list[ast.stmt]]:
 
 def split_at_fences(text: str) -> list[str]:
     """Split at Markdown code fences, except those inside one of the program's strings."""
-    parts, start, position = [], 0, 0
-    while found := STRING_OR_FENCE.search(text, position):
+    parts = []
+    start = 0
+    found = STRING_OR_FENCE.search(text)
+    while found:
         position = found.end()
         if found["fence"]:
             parts.append(text[start : found.start()])
             start = position
         elif NEXT_DOCSTRING.search(found[0][-300:]):  # so this string was never closed
             position = found.start() + 3
+        found = STRING_OR_FENCE.search(text, position)
     return [*parts, text[start:]]
 
 
@@ -94,16 +98,18 @@ def compiles(statements: list[ast.stmt]) -> bool:
 
 def with_signature(signature: str, part: str, tested: Collection[str]) -> list[ast.stmt] | None:
     """The prompt's function with `part` as its body, however that is indented."""
-    head, body = signature.rstrip() + "\n", part.lstrip("\n")
+    head = signature.rstrip() + "\n"
+    body = part.lstrip("\n")
     if not re.search(r"\b(?:return|yield)\b", body) and not body.startswith(("  ", "\t")):
         return None
     bare = [ast.dump(statement) for statement in parse_prefix(head)[0]]
     shifted = textwrap.indent(textwrap.dedent(body), "    ")
     for spelling in (body, "    " + body.lstrip(), shifted):
         statements = parse_prefix(head + spelling)[0]
-        grown = [ast.dump(statement) for statement in statements[: len(bare) or None]] != bare
+        beginning = statements[: len(bare)] if bare else statements
+        has_grown = [ast.dump(statement) for statement in beginning] != bare
         is_whole = len(statements) >= len(bare) and compiles(statements)
-        if grown and is_whole and defined(statements) & {*tested}:
+        if has_grown and is_whole and defined(statements) & {*tested}:
             return statements
     return None
 
@@ -115,7 +121,7 @@ def extract_program(response: str, tested: Collection[str], signature: str = "")
     parts = split_at_fences(re.sub(r"\r\n?", "\n", response))[:MAX_PIECES]
     found = [piece for part in parts for piece in pieces(part) if piece]
     # A piece that defines nothing is a usage example, unless it holds imports.
-    last = max((at for at, piece in enumerate(found) if defined(piece)), default=-1)
+    last = max((index for index, piece in enumerate(found) if defined(piece)), default=-1)
     statements = [
         statement
         for piece in found[: last + 1]

@@ -54,6 +54,10 @@ def needed_names(statements: list[ast.stmt], tested: Collection[str]) -> set[str
 def closure(start: set[str], links: list[tuple[set[str], set[str]]]) -> set[str]:
     """Grow `start` along the links: any name on a link's left adds all names on its right."""
     found = set(start)
-    while new := set().union(*(right for left, right in links if left & found)) - found:
-        found |= new
-    return found
+    while True:
+        size = len(found)
+        for left, right in links:
+            if left & found:
+                found |= right
+        if len(found) == size:
+            return found

@@ -19,12 +19,22 @@ Rule = tuple[int, int, int, int]
 # A condition is (an argument's index, a mask, the values that the masked argument may have).
 Condition = tuple[int, int, tuple[int, ...]]
 
-LOAD, AND, IF_EQUAL, IF_AT_LEAST, RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+LOAD = 0x20
+AND = 0x54
+IF_EQUAL = 0x15
+IF_AT_LEAST = 0x35
+RETURN = 0x06
 ALLOW: Rule = (RETURN, 0, 0, 0x7FFF0000)
 REFUSE: Rule = (RETURN, 0, 0, 0x50000 | errno.EPERM)
 NO_SUCH_CALL: Rule = (RETURN, 0, 0, 0x50000 | errno.ENOSYS)
-ALL_BITS, CLONE_THREAD, X32_CALLS, FIRST_RECENT_CALL = 0xFFFFFFFF, 0x10000, 0x40000000, 424
-PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER = 1, 22, 38, 2
+ALL_BITS = 0xFFFFFFFF
+CLONE_THREAD = 0x10000
+X32_CALLS = 0x40000000
+FIRST_RECENT_CALL = 424
+PR_SET_PDEATHSIG = 1
+PR_SET_SECCOMP = 22
+PR_SET_NO_NEW_PRIVS = 38
+SECCOMP_MODE_FILTER = 2
 AUDIT_ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 
 # Each entry is name:number on x86_64:number on aarch64, which lacks some of the older calls.
@@ -59,9 +69,18 @@ FCNTL_COMMANDS = (0, 1, 2, 3, 4, 5, 6, 7, 1030)
 IOCTL_REQUESTS = (0x5401, 0x802C542A, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
 ONLY_THREADS: list[Condition] = [(0, CLONE_THREAD, (CLONE_THREAD,))]
 
-CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446  # Landlock's calls, on every machine
-WRITE_FILE, READ_FILE, READ_DIR, REMOVE_DIR, REMOVE_FILE = (1 << bit for bit in range(1, 6))
-MAKE_DIR, MAKE_FILE, MOVE_BETWEEN_DIRS = 1 << 7, 1 << 8, 1 << 13
+# Landlock's calls have the same numbers on every machine.
+CREATE_RULESET = 444
+ADD_RULE = 445
+RESTRICT_SELF = 446
+WRITE_FILE = 1 << 1
+READ_FILE = 1 << 2
+READ_DIR = 1 << 3
+REMOVE_DIR = 1 << 4
+REMOVE_FILE = 1 << 5
+MAKE_DIR = 1 << 7
+MAKE_FILE = 1 << 8
+MOVE_BETWEEN_DIRS = 1 << 13
 FIRST_ABI_RIGHTS = (1 << 13) - 1
 DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 MAX_OPEN_FILES = 64  # a deleted file that is still open takes disk space that nobody can see
@@ -70,7 +89,9 @@ MAX_OPEN_FILES = 64  # a deleted file that is still open takes disk space that n
 def call(function: str, *arguments: int | bytes) -> int:
     """Call the C library, and raise OSError if the call fails."""
     words = (ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)
-    if (result := getattr(ctypes.CDLL(None, use_errno=True), function)(*words)) < 0:
+    library = ctypes.CDLL(None, use_errno=True)
+    result = getattr(library, function)(*words)
+    if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
 

@@ -23,7 +23,7 @@ def statements(plain: str) -> list[str]:
 
 def calculation(step: str) -> Expression | None:
     """Evaluate a step's side with most operands. Returns None for a false or unreadable step."""
-    sides = [side for text in step.split("=") if (side := evaluate(text))]
+    sides = list(filter(None, map(evaluate, step.split("="))))
     if len(sides) != step.count("=") + 1 or len({side.value for side in sides}) != 1:
         return None
     return max(sides, key=lambda side: len(side.operands))
@@ -36,7 +36,10 @@ def reaches(steps: list[str], numbers: list[int], target: int) -> bool:
     result = None
     for step in steps:
         worked = calculation(step)
-        if worked is None or not (used := Counter(worked.operands)) <= available:
+        if worked is None:
+            return False
+        used = Counter(worked.operands)
+        if not used <= available:
             return False
         result = worked.value
         available = available - used + Counter([abs(result)])
@@ -50,11 +53,12 @@ def only_checks(later: list[str], solution: list[str], is_announced: bool) -> bo
     """
     worked = list(filter(None, map(calculation, solution)))
     values = {abs(value) for step in worked for value in (*step.operands, *step.results)}
-    target, most_operands = abs(worked[-1].value), sum(len(step.operands) for step in worked)
+    target = abs(worked[-1].value)
+    max_operands = sum(len(step.operands) for step in worked)
     known = set(values) if is_announced else values - {target}
     result = target
     for step in map(calculation, later):
-        if step is None or len(step.operands) > most_operands or not known >= {*step.operands}:
+        if step is None or len(step.operands) > max_operands or not known >= {*step.operands}:
             return False
         result = abs(step.value)
         known |= {result} - {target}
@@ -72,15 +76,18 @@ class CountdownGrader(Grader):
         if not steps:
             return Verdict(False, marked[:200]) if marked else UNPARSED
         is_prose = not set(re.findall(r"[a-z]+", plain.lower())) <= CONNECTIVES
-        most_steps = max(1, len(row["numbers"]) - 1)
+        max_steps = max(1, len(row["numbers"]) - 1)
         # The step that follows "the answer is" belongs to the solution, and is not a check.
-        checks = len(statements(ANSWER_FOLLOWS.split(plain)[-1])) - 1
-        for stop in range(len(steps), len(steps) - min(max(checks, 0), MAX_CHECK_STEPS) - 1, -1):
+        later_steps = len(statements(ANSWER_FOLLOWS.split(plain)[-1])) - 1
+        max_checks = min(max(later_steps, 0), MAX_CHECK_STEPS)
+        is_announced = CHECK.search(plain) is not None
+        for checks in range(max_checks + 1):
+            stop = len(steps) - checks
             # Prose may try other ways first; its answer is the steps that it ends with.
-            starts = range(max(0, stop - most_steps), stop) if is_prose else (0, stop - 1)
-            for solution in (steps[start:stop] for start in starts):
-                if reaches(solution, row["numbers"], row["target"]) and only_checks(
-                    steps[stop:], solution, is_announced=bool(CHECK.search(plain))
-                ):
+            starts = range(max(0, stop - max_steps), stop) if is_prose else (0, stop - 1)
+            for start in starts:
+                solution = steps[start:stop]
+                is_right = reaches(solution, row["numbers"], row["target"])
+                if is_right and only_checks(steps[stop:], solution, is_announced):
                     return Verdict(True, ", ".join(solution))
-        return Verdict(False, ", ".join(steps[-most_steps:] if is_prose else steps)[-200:])
+        return Verdict(False, ", ".join(steps[-max_steps:] if is_prose else steps)[-200:])

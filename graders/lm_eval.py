@@ -18,7 +18,9 @@ PREFERRED_FILTER = "flexible-extract"
 
 def cut_at(text: str, stops: str | list[str] | None) -> str:
     """Cut `text` at the first stop string, as lm-eval's models do with a task's `until`."""
-    for stop in filter(None, [stops] if isinstance(stops, str) else stops or []):
+    if isinstance(stops, str):
+        stops = [stops]
+    for stop in filter(None, stops or []):
         text = text.partition(stop)[0]
     return text
 
@@ -50,7 +52,8 @@ class LmEvalGrader(Grader):
         if "options" in row:
             return ChoiceGrader().grade(row, response)
         task = self._task_named(row["task"])
-        answers, averaged = filtered_responses(task, row["doc"], response), averaged_metrics(task)
+        answers = filtered_responses(task, row["doc"], response)
+        averaged = averaged_metrics(task)
         values = {
             (metric, filter): float(value)
             for filter, answer in answers.items()

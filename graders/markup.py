@@ -52,7 +52,10 @@ def braced(text: str, start: int) -> str | None:
     """The group whose opening brace is just before `start`; None if it never closes."""
     depth = 1
     for brace in re.finditer(r"\\.|[{}]", text[start : start + LONGEST_BOX]):
-        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if brace[0] == "{":
+            depth += 1
+        elif brace[0] == "}":
+            depth -= 1
         if depth == 0:
             return text[start : start + brace.start()]
     return None
@@ -79,10 +82,13 @@ def boxes(response: str) -> list[Box]:
 
 
 def last_box(response: str) -> str | None:
-    return found[-1].content if (found := boxes(response)) else None
+    found = boxes(response)
+    return found[-1].content if found else None
 
 
 def marked_answer(response: str) -> str | None:
     """The last box of the answer tag, else the tag itself, else the last box anywhere."""
     tag = answer_tag(response)
-    return last_box(response) if tag is None else last_box(tag) or tag
+    if tag is None:
+        return last_box(response)
+    return last_box(tag) or tag

@@ -23,7 +23,7 @@ class MathsGrader(Grader):
         answer = extract_answer(response, numeric=is_numeric(gold))
         return Verdict(
             correct=answer is not None and same_answer(gold, answer),
-            extracted=answer and answer[:LONGEST_ANSWER],
+            extracted=None if answer is None else answer[:LONGEST_ANSWER],
             scores=self.reference_scores(gold, response),
         )
 
@@ -41,11 +41,11 @@ class Gsm8kGrader(MathsGrader):
     name = "gsm8k"
 
     def reference_scores(self, gold: str, response: str) -> dict[str, float]:
+        def bare(number: str) -> str:
+            return re.sub("[,$]", "", number).removesuffix(".")
+
         def matches(found: list[str]) -> float:
-            ours, theirs = (
-                re.sub("[,$]", "", text).removesuffix(".") for text in (gold, "".join(found))
-            )
-            return percent(bool(found) and ours == theirs)
+            return percent(bool(found) and bare(found[0]) == bare(gold))
 
         text = response.partition(GSM8K_STOP)[0]
         return {

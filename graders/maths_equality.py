@@ -28,7 +28,8 @@ MATRIX = re.compile(r"\\begin\{pmatrix\}([^&]*)\\end\{pmatrix\}")
 
 def rational(text: str) -> Fraction | None:
     """The value of plain arithmetic, which needs no computer algebra."""
-    return found.value if (found := evaluate(plain_arithmetic(text))) else None
+    expression = evaluate(plain_arithmetic(text))
+    return expression.value if expression else None
 
 
 def is_numeric(gold: str) -> bool:
@@ -46,18 +47,21 @@ def same_in_base(gold: re.Match[str], answer: str) -> bool:
 def same_number(gold: str, answer: str, gold_value: Fraction) -> bool:
     if answer.count("=") and "," not in answer:
         answer = answer.rpartition("=")[2].strip()
-    if hour := CLOCK_HOUR.fullmatch(answer):
+    hour = CLOCK_HOUR.fullmatch(answer)
+    if hour:
         answer = hour[1]
     if re.search(r"\d \d", answer):  # math-verify would read `1 2` as 1 + 2
         return False
     if "\\" not in answer and re.search(r"[\d}]\{", answer):  # `3{7}` lost a command
         return False
-    if (value := rational(answer)) is not None:
+    value = rational(answer)
+    if value is not None:
         return value == gold_value
     worded = without_text_commands(answer)
     if re.search(r"(?<![\\a-zA-Z])[a-zA-Z]{3,}", worded):
         # A sentence in the box counts if it holds one number and no other mathematics.
-        numbers, rest = FREE_NUMBER.findall(worded), FREE_NUMBER.sub("", worded)
+        numbers = FREE_NUMBER.findall(worded)
+        rest = FREE_NUMBER.sub("", worded)
         leads_up = re.fullmatch(r"[A-Za-z' ]+:? *", rest) and not re.match(r"\W*\d", worded)
         is_negated = re.search(r"\b(?:not|than|least|most)\b", rest)
         if len(numbers) == 1 and leads_up and not is_negated:
@@ -65,31 +69,61 @@ def same_number(gold: str, answer: str, gold_value: Fraction) -> bool:
     return SYMBOLIC.equal(gold, answer)
 
 
+def same_words(words: str, answer: str) -> bool:
+    given = as_words(answer)
+    if len(words) == 1:
+        # The letter of an option may be followed by its text.
+        option = re.match(r"(?:\\text\{)?\(([A-E])\)(?!.*\([A-E]\))", answer)
+        if option:
+            given = option[1].lower()
+    return given is not None and given.removeprefix("the ") == words
+
+
+def same_union(gold: str, answer: str) -> bool:
+    """Compare a union of intervals with inequalities, such as `x < 2, x > 3`."""
+    intervals = gold.split("\\cup")
+    inequalities = answer.split(", ")
+    if len(intervals) != len(inequalities):
+        return False
+    return all(
+        any(SYMBOLIC.equal(interval, inequality) for inequality in inequalities)
+        for interval in intervals
+    )
+
+
+def same_formula(gold: str, answer: str) -> bool:
+    column = MATRIX.fullmatch(gold)
+    if column and answer.startswith("("):  # a vector may be written as a tuple
+        entries = [entry for entry in column[1].split("\\\\") if entry.strip()]
+        gold = f"({', '.join(entries)})"
+    if "\\cup" in gold and re.search(r"[<>]|\\[lg]e", answer):
+        return same_union(gold, answer)
+    return gold == answer or SYMBOLIC.equal(gold, answer)
+
+
 def same_answer(gold: str, answer: str) -> bool:
     if len(answer) > LONGEST_ANSWER or BOUND.search(answer):
         return False
-    gold, answer = undecorated(gold), undecorated(answer)
+    gold = undecorated(gold)
+    answer = undecorated(answer)
     if gold == answer and " " not in gold:
         return True
-    if (words := as_words(gold)) and ("\\text" in gold or len(words) > 3):
-        # As mathematics, `seat` would be a product equal to `east`.
-        lettered = len(words) == 1 and re.match(r"(?:\\text\{)?\(([A-E])\)(?!.*\([A-E]\))", answer)
-        given = lettered[1].lower() if lettered else as_words(answer)
-        return given is not None and given.removeprefix("the ") == words
-    if in_base := IN_BASE.fullmatch(gold):
+
+    # As mathematics, `seat` would be a product equal to `east`.
+    words = as_words(gold)
+    if words and ("\\text" in gold or len(words) > 3):
+        return same_words(words, answer)
+    in_base = IN_BASE.fullmatch(gold)
+    if in_base:
         return same_in_base(in_base, answer)
-    gold, answer = with_words_as_signs(gold), with_words_as_signs(answer)
+
+    gold = with_words_as_signs(gold)
+    answer = with_words_as_signs(answer)
     if is_changed_by_words(answer) and not is_changed_by_words(gold):
         return False
     gold = with_exact_fractions(without_units(gold, plain_words_too=False))
     answer = with_exact_fractions(without_units(answer, plain_words_too=not has_variables(gold)))
-    if (gold_value := rational(gold)) is not None:
+    gold_value = rational(gold)
+    if gold_value is not None:
         return same_number(gold, answer, gold_value)
-    if (column := MATRIX.fullmatch(gold)) and answer.startswith("("):
-        gold = "({})".format(", ".join(entry for entry in column[1].split("\\\\") if entry.strip()))
-    if "\\cup" in gold and re.search(r"[<>]|\\[lg]e", answer):  # "x < 2 or x > 3"
-        parts, given_parts = gold.split("\\cup"), answer.split(", ")
-        return len(parts) == len(given_parts) and all(
-            any(SYMBOLIC.equal(part, given_part) for given_part in given_parts) for part in parts
-        )
-    return gold == answer or SYMBOLIC.equal(gold, answer)
+    return same_formula(gold, answer)

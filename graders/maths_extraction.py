@@ -86,7 +86,8 @@ def markers(text: str) -> list[re.Match[str]]:
     last_answer = max(map(text.lower().rfind, ("boxed", "####", "answer")))
 
     def is_heading(place: int) -> bool:
-        label, stop = labels[place], found[place].end()
+        label = labels[place]
+        stop = found[place].end()
         if NUMBERED_TITLE.match(label) or (counts_up and label == str(place + 1)):
             return stop <= last_digit
         # `#### 2 eggs` is an answer with its unit, unless another answer follows.
@@ -104,7 +105,8 @@ def result_of(formula: Formula, numeric: bool) -> str:
     if SECOND_SOLUTION.search(content):
         return content
     side = next(filter(HAS_VALUE.search, reversed(EQUALS.split(content))), content).strip()
-    return number[1] if (number := re.fullmatch(rf"[(\[]({NUMBER})[)\]]", side)) else side
+    bracketed = re.fullmatch(rf"[(\[]({NUMBER})[)\]]", side)
+    return bracketed[1] if bracketed else side
 
 
 def values(text: str, numeric: bool) -> list[Formula]:
@@ -125,10 +127,13 @@ def closing_list(text: str, found: list[Formula]) -> list[str]:
 
 
 def last_value(text: str, numeric: bool) -> str | None:
-    if not (found := values(text, numeric)):
+    found = values(text, numeric)
+    if not found:
         return None
-    if not numeric and len(solutions := closing_list(text, found)) > 1:
-        return ", ".join(solutions)
+    if not numeric:
+        solutions = closing_list(text, found)
+        if len(solutions) > 1:
+            return ", ".join(solutions)
     result = result_of(found[-1], numeric)
     if not found[-1].is_delimited and re.fullmatch(r"\d+(-\d+)+", result):
         return result.rpartition("-")[2]  # `10-4` is as often a date or a score as a difference
@@ -150,7 +155,8 @@ def first_value(text: str, numeric: bool) -> str | None:
     if not numeric and not found[0].is_delimited and not PROSE_WORD.search(text):
         return APPROXIMATELY.split(text)[0] or text
     rest = text[found[0].stop :]
-    if working := WORKING.match(rest):
+    working = WORKING.match(rest)
+    if working:
         return first_value(rest[working.end() :], numeric)
     return result_of(found[0], numeric)
 
@@ -184,15 +190,17 @@ def stated_answer(text: str, numeric: bool) -> str | None:
 
 def concluding_answer(text: str, numeric: bool) -> str | None:
     last_line = text.rstrip().rpartition("\n")[2]
-    if bold := [span for span in BOLD.findall(last_line) if not span.rstrip().endswith(":")]:
+    bold = [span for span in BOLD.findall(last_line) if not span.rstrip().endswith(":")]
+    if bold:
         return first_value(bold[-1], numeric)
     return last_value(text, numeric)
 
 
 def unmarked_answer(text: str, numeric: bool) -> str | None:
     text = text[-TAIL:].strip()
-    if found := stated_answer(text, numeric):
-        return found
+    stated = stated_answer(text, numeric)
+    if stated:
+        return stated
     is_bare = len(text) < 200 and "\n" not in text and len(PROSE_WORD.findall(text)) <= 1
     if is_bare and not numeric and not MATH_SPAN.search(text) and not is_placeholder(text):
         return text
@@ -213,13 +221,17 @@ def extract_answer(response: str, numeric: bool) -> str | None:
     marker = next(iter(markers(text)), None)
     if marker and re.search(r"\d", text[: marker.start()]):
         text = text[: marker.end()]  # a base model goes on to invent another problem
-    if box := boxed_answer(text):
+    box = boxed_answer(text)
+    if box:
         return box
     if marker:
         return first_value(re.split(r"(?<=\d)(?=[A-Z][a-z])", marker[1])[0], numeric)
-    if (tag := answer_tag(text)) and (found := unmarked_answer(tag, numeric)):
-        return found
+    tag = answer_tag(text)
+    tagged = unmarked_answer(tag, numeric) if tag else None
+    if tagged:
+        return tagged
     fields = ("".join(key[1:]).replace("\\\\", "\\") for key in JSON_ANSWER.findall(text))
-    if given := [field for field in fields if not is_placeholder(field)]:
+    given = [field for field in fields if not is_placeholder(field)]
+    if given:
         return unmarked_answer(given[-1], numeric)
     return unmarked_answer(text, numeric)

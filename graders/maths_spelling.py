@@ -131,8 +131,12 @@ def without_units(text: str, plain_words_too: bool) -> str:
             text,
         )
     text = CONJUNCTION.sub(", ", text)
-    for unit in (TEXT_UNIT, WORD_UNIT, TEXT_UNIT) if plain_words_too else (TEXT_UNIT,):
-        if (found := unit.search(text)) and not NOT_UNITS.search(found[0]):
+    units = [TEXT_UNIT]
+    if plain_words_too:
+        units += [WORD_UNIT, TEXT_UNIT]  # plain words may follow a unit in `\text{}`
+    for unit in units:
+        found = unit.search(text)
+        if found and not NOT_UNITS.search(found[0]):
             text = text[: found.start()]
     return text.strip()
 
@@ -171,7 +175,9 @@ def with_exact_fractions(text: str) -> str:
     """Rewrite decimals and mixed numbers as fractions, so that they are compared exactly."""
 
     def decimal(number: re.Match[str]) -> str:
-        whole, digits, repeating = number[1], number[2], number[3] or number[4]
+        whole = number[1]
+        digits = number[2]
+        repeating = number[3] or number[4]
         if not digits and not repeating:
             return number[0]
         value = Fraction(int(whole + digits or "0"), 10 ** len(digits))

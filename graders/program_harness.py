@@ -16,7 +16,8 @@ class Assertions:
     """The tests report to this, as `assertions.instrumented` rewrites them."""
 
     def __init__(self) -> None:
-        self.ran = self.failed = False
+        self.ran = False
+        self.failed = False
         self.entered: set[str] = set()
 
     def count(self, value: object = None) -> object:
@@ -25,7 +26,9 @@ class Assertions:
 
     def check(self, condition: object) -> bool:
         holds = bool(condition)
-        self.ran, self.failed = True, self.failed or not holds
+        self.ran = True
+        if not holds:
+            self.failed = True
         return holds
 
     def enter(self, test: str) -> None:
@@ -46,7 +49,8 @@ class Assertions:
 
 
 def run_test(test: Any) -> None:
-    if isinstance(result := test(), types.CoroutineType):
+    result = test()
+    if isinstance(result, types.CoroutineType):
         import asyncio
 
         asyncio.run(result)
@@ -58,7 +62,9 @@ def run_test_class(tests: Any) -> None:
     if issubclass(tests, unittest.TestCase):
         result = unittest.TestResult()
         unittest.defaultTestLoader.loadTestsFromTestCase(tests).run(result)
-        for _, trace in result.errors + result.failures:
+        faults = result.errors + result.failures
+        if faults:
+            _, trace = faults[0]
             raise AssertionError(trace.strip().splitlines()[-1])
         return
     if hasattr(tests, "setup_class"):
@@ -66,9 +72,13 @@ def run_test_class(tests: Any) -> None:
     for name in dir(tests):
         if name.startswith("test") and callable(getattr(tests, name)):
             instance = tests()
-            if setup := getattr(instance, "setup_method", None):
-                setup(*[getattr(instance, name)][: setup.__code__.co_argcount - 1])
-            run_test(getattr(instance, name))
+            test = getattr(instance, name)
+            setup = getattr(instance, "setup_method", None)
+            if setup and setup.__code__.co_argcount > 1:  # pytest lets it take the test
+                setup(test)
+            elif setup:
+                setup()
+            run_test(test)
 
 
 def execute_tests(job: dict[str, Any], program: dict[str, Any]) -> None:
@@ -83,7 +93,10 @@ def execute_tests(job: dict[str, Any], program: dict[str, Any]) -> None:
 
 def main() -> None:
     job = json.load(sys.stdin)
-    report, write, leave = os.dup(1), os.write, os._exit
+    report = os.dup(1)
+    # These are looked up first, because the program may replace them.
+    write = os.write
+    leave = os._exit
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or the program could read the job again
     # The package is not readable in the sandbox, so confinement.py comes as text.

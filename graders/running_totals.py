@@ -21,11 +21,11 @@ class RunningTotalsGrader(Grader):
     def grade(self, row: Row, response: str) -> Verdict:
         totals = right_totals(row)
         expected = list(zip(ascii_lowercase, totals, strict=False))
-        stated = [
-            (label.lower(), numbers[-1].removeprefix("+"))
-            for label, line in LABELLED_LINE.findall(answer_tag(response) or response)
-            if (numbers := re.findall(r"[-+]?\d+", line))
-        ]
+        stated = []
+        for label, line in LABELLED_LINE.findall(answer_tag(response) or response):
+            numbers = re.findall(r"[-+]?\d+", line)
+            if numbers:
+                stated.append((label.lower(), numbers[-1].removeprefix("+")))
         if not stated:
             return UNPARSED
         correct = stated in (expected, [*expected, ("total", totals[-1])])

@@ -22,12 +22,18 @@ from dllm_bench.graders.sleep_clock import SleepClock
 
 HARNESS = Path(__file__).with_name("program_harness.py")
 CONFINEMENT = Path(__file__).with_name("confinement.py")
-OUTPUT_BYTES, BLOCK_BYTES, MAX_FOLDER_DEPTH = 1 << 20, 4096, 100
+OUTPUT_BYTES = 1 << 20
+BLOCK_BYTES = 4096
+MAX_FOLDER_DEPTH = 100
 # As multiples of the CPU time. A program that sleeps too long fails. One that the wall clock stops
 # was kept waiting by the machine, which is an error and no verdict.
-SLEEP_FACTOR, WALL_FACTOR = 2, 100
-TIME_LIMIT, DISK_LIMIT, KILLED = "time limit", "disk limit", "killed by a signal"
-START_SECONDS, WATCH_SECONDS = 10, 0.05
+SLEEP_FACTOR = 2
+WALL_FACTOR = 100
+TIME_LIMIT = "time limit"
+DISK_LIMIT = "disk limit"
+KILLED = "killed by a signal"
+START_SECONDS = 10
+WATCH_SECONDS = 0.05
 CONTAINER_MARKERS = (Path("/.dockerenv"), Path("/run/.containerenv"))
 USER_NAMESPACE_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
@@ -44,12 +50,14 @@ def start_fault(backend: str) -> str | None:
 def bubblewrap_fault() -> str | None:
     if not shutil.which("bwrap"):
         return "bubblewrap is not installed"
-    return (fault := start_fault("bubblewrap")) and f"bubblewrap fails here ({fault})"
+    fault = start_fault("bubblewrap")
+    return f"bubblewrap fails here ({fault})" if fault else None
 
 
 @cache
 def landlock_fault() -> str | None:
-    return (fault := start_fault("landlock")) and f"Landlock is not available ({fault})"
+    fault = start_fault("landlock")
+    return f"Landlock is not available ({fault})" if fault else None
 
 
 def isolation_fault() -> str | None:
@@ -95,7 +103,8 @@ class Sandbox:
     allow_unsandboxed: bool
 
     def check(self) -> None:
-        if (fault := isolation_fault()) and not self.allow_unsandboxed:
+        fault = isolation_fault()
+        if fault and not self.allow_unsandboxed:
             raise GradingError(
                 f"Model-written code cannot be isolated: {fault}. {cure_for(fault)} Or pass "
                 "task.allow_unsandboxed=true to let that code reach the network and your files."
@@ -149,7 +158,9 @@ class Sandbox:
                 raise GradingError(f"The sandbox did not start: {cause or f'status {status}'}")
         if outcome == secret.encode():
             return None
-        return outcome.decode(errors="replace") or limit or describe_exit(status)
+        if outcome:
+            return outcome.decode(errors="replace")
+        return limit or describe_exit(status)
 
     def _execute(
         self,
@@ -198,7 +209,8 @@ class Sandbox:
 
 def exceeds_disk_limit(folder: str) -> bool:
     """An empty file counts as one block, and a folder that cannot be measured as too large."""
-    used, pending = 0, [(folder, 0)]
+    used = 0
+    pending = [(folder, 0)]
     while pending:
         path, depth = pending.pop()
         try:

@@ -28,7 +28,8 @@ def readable_paths() -> list[str]:
 def environment(folder: str) -> dict[str, str]:
     values = {"HOME": folder, "TMPDIR": folder, "PATH": os.defpath, "LANG": "C.UTF-8", "TZ": "UTC"}
     values |= {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"}
-    if libraries := library_folders():
+    libraries = library_folders()
+    if libraries:
         values["LD_LIBRARY_PATH"] = ":".join(libraries)
     return values
 
@@ -45,13 +46,14 @@ def bubblewrap(folder: str) -> list[str]:
     """No network, no home folder, and nothing writable but a small, empty `folder`."""
     command = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent"]
     command += ["--cap-drop", "ALL", "--dev", "/dev", "--remount-ro", "/dev"]
-    for path in (readable := readable_paths()):
+    readable = readable_paths()
+    for path in readable:
         command += ["--ro-bind-try", path, path]
     for link in links_to_interpreter():
         if not any(map(link.is_relative_to, readable)):
             command += ["--symlink", str(link.resolve()), str(link)]
-    # --size came with bubblewrap 0.7.
-    command += ["--size", str(FOLDER_BYTES)] if "--size" in bubblewrap_help() else []
+    if "--size" in bubblewrap_help():  # it came with bubblewrap 0.7
+        command += ["--size", str(FOLDER_BYTES)]
     return [*command, "--tmpfs", folder, "--chdir", folder, "--remount-ro", "/"]
 
 

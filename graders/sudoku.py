@@ -1,15 +1,15 @@
 """Grades a 4x4 Sudoku by its rules, so that any valid solution counts."""
 
 import re
+from collections.abc import Sequence
 
 from dllm_bench.graders.base import Grader, Row, Verdict
 from dllm_bench.graders.markup import marked_answer
 
-UNITS = (
-    [range(start, start + 4) for start in (0, 4, 8, 12)],
-    [range(start, 16, 4) for start in range(4)],
-    [(start, start + 1, start + 4, start + 5) for start in (0, 2, 8, 10)],
-)
+ROWS = [range(start, start + 4) for start in (0, 4, 8, 12)]
+COLUMNS = [range(start, 16, 4) for start in range(4)]
+BOXES = [(start, start + 1, start + 4, start + 5) for start in (0, 2, 8, 10)]
+UNITS: list[Sequence[int]] = [*ROWS, *COLUMNS, *BOXES]
 DECORATION = re.compile(
     r"(?i:\b(?:row|step)\s?\d\**:)|\bR\d:|\b4 ?[x×] ?4\b"
     r"|(?i:\b(?:r|c|row|col|column)[ _]?\d\b"
@@ -23,14 +23,15 @@ SHORTEST_ATTEMPT = 12  # fewer digits in a row are prose, not a grid
 
 
 def solves(puzzle: str, grid: str) -> bool:
-    return all(clue in ("0", cell) for clue, cell in zip(puzzle, grid, strict=True)) and all(
-        {grid[at] for at in unit} == set("1234") for kind in UNITS for unit in kind
-    )
+    keeps_clues = all(clue in ("0", cell) for clue, cell in zip(puzzle, grid, strict=True))
+    is_valid = all({grid[index] for index in unit} == set("1234") for unit in UNITS)
+    return keeps_clues and is_valid
 
 
 def without_numbering(run: str) -> str:
     """A table may number its columns in a first line, and its rows in a first column."""
-    rows = [digits for line in re.split(r"\n|\\\\", run) if (digits := re.sub(r"\D", "", line))]
+    lines = [re.sub(r"\D", "", line) for line in re.split(r"\n|\\\\", run)]
+    rows = [digits for digits in lines if digits]
     if len(rows) == 5 and rows[0] == "1234":
         rows = rows[1:]
     if [(row[0], len(row)) for row in rows] == [(number, 5) for number in "1234"]:
@@ -43,9 +44,10 @@ def candidate_grids(text: str) -> list[str]:
     found = []
     for run in DIGIT_RUN.findall(DECORATION.sub(" ", text)):
         paragraphs = [without_numbering(paragraph) for paragraph in re.split(r"\n\s*\n", run)]
-        found += (
-            paragraphs if any(len(grid) == 16 for grid in paragraphs) else ["".join(paragraphs)]
-        )
+        if any(len(grid) == 16 for grid in paragraphs):
+            found += paragraphs
+        else:
+            found.append("".join(paragraphs))
     return [digits for digits in found if len(digits) >= SHORTEST_ATTEMPT]
 
 
@@ -66,10 +68,11 @@ class SudokuGrader(Grader):
         grid = extract_grid(response)
         correct = grid is not None and len(grid) == 16 and solves(puzzle, grid)
         scores = {}
-        blanks = [at for at, clue in enumerate(puzzle) if clue == "0"]
+        blanks = [index for index, clue in enumerate(puzzle) if clue == "0"]
         if row.get("solution") and blanks:
             # d1's score, which reads a grid of any length from its start.
-            matched = sum((grid or "")[at : at + 1] == row["solution"][at] for at in blanks)
+            cells = (grid or "").ljust(len(puzzle))
+            matched = sum(cells[index] == row["solution"][index] for index in blanks)
             scores["cell_accuracy"] = 100 * matched / len(blanks)
         return Verdict(correct, grid, scores)
 

@@ -41,7 +41,8 @@ class Symbolic:
         """The worker's reply, and its exit status if it gave none."""
         if self._worker is None or self._worker.poll() is not None:
             self._start()
-        worker, reply = self._worker, ""
+        worker = self._worker
+        reply = ""
         assert worker and worker.stdin and worker.stdout
         try:
             print(request, file=worker.stdin, flush=True)
@@ -68,7 +69,8 @@ class Symbolic:
             raise GradingError("math-verify does not start; try `python -c 'import math_verify'`.")
 
     def _stop(self) -> None:
-        if worker := self._worker:
+        worker = self._worker
+        if worker:
             self._worker = None
             worker.kill()
             with suppress(OSError), worker:

@@ -96,7 +96,8 @@ class Task(Options):
         # The versions of our graders cover what they are shown. A user's version cannot.
         if self.has_own_grader or not type(self).__module__.startswith("dllm_bench."):
             settings["graded_text"] = GRADED_TEXT_VERSION
-        if judge := settings.get("judge"):  # who judges matters; retries and time-outs do not
+        judge = settings.get("judge")
+        if judge:  # who judges matters; retries and time-outs do not
             settings["judge"] = [judge["base_url"], judge["model"]]
         return settings
 

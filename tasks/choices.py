@@ -78,10 +78,14 @@ def option_columns(row: Row) -> dict[str, str]:
     """Map labels to the columns that share a prefix and count from A, 0 or 1."""
     groups: dict[tuple[str, bool], dict[str, str]] = {}
     for name in row:
-        if found := OPTION_COLUMN.fullmatch(name):
+        found = OPTION_COLUMN.fullmatch(name)
+        if found:
             groups.setdefault((found[1], found[2].isdigit()), {})[found[2]] = name
     for (_, is_numbered), group in sorted(groups.items(), reverse=True):
-        labels = [*map(str, range("0" not in group, 27))] if is_numbered else "abcdefghijklmnop"
+        labels = list("abcdefghijklmnop")
+        if is_numbered:
+            first = 0 if "0" in group else 1
+            labels = [str(number) for number in range(first, 27)]
         if labels[0] in group and labels[1] in group:
             # A distant label such as x is not an option. One skipped label is an empty option.
             last = 1
@@ -103,10 +107,14 @@ def without_letters(texts: list[str]) -> list[str]:
 def read_choices(row: Row) -> Choices | None:
     """None if the row has no options; ValueError if they are unusable."""
     lists = [name for name in row if LIST_COLUMN.fullmatch(name) and not is_blank(row[name])]
-    if columns := option_columns(row):
-        labels, values = list(columns), [row.get(name) for name in columns.values()]
+    columns = option_columns(row)
+    if columns:
+        labels = list(columns)
+        values = [row.get(name) for name in columns.values()]
     elif lists:
-        labels, values = labelled_values(row[max(lists, key=lambda name: name != "answers")])
+        # A column `answers` may hold something else, so any other list is preferred to it.
+        column = next((name for name in lists if name != "answers"), "answers")
+        labels, values = labelled_values(row[column])
     else:
         return None
     labels = [str(label).upper() for label in labels]
@@ -127,25 +135,47 @@ def read_choices(row: Row) -> Choices | None:
     return Choices(texts, labels[: len(texts)], frozenset([*columns.values(), *lists]))
 
 
+def indices_by_text(answer: str, choices: Choices) -> list[int]:
+    exact = [index for index, text in enumerate(choices.texts) if text == answer]
+    if exact:
+        return exact
+    wanted = canonical(answer)
+    return [index for index, text in enumerate(choices.texts) if canonical(text) == wanted]
+
+
+def indices_by_label(answer: str, choices: Choices) -> list[int]:
+    """The answer is a label, which the option's text may follow."""
+    found = LABELLED.fullmatch(answer)
+    if found is None:
+        return []
+    label = found[1].upper()
+    quoted = canonical(found[2] or "")
+    labels = choices.labels
+    if not labels or (label.isalpha() and labels[0].isdigit()):
+        labels = list(choices.by_letter)
+    return [
+        index
+        for index, other in enumerate(labels)
+        if other == label and quoted in ("", canonical(choices.texts[index]))
+    ]
+
+
+def indices_by_number(answer: str, first: int) -> list[int]:
+    number = re.fullmatch(r"(\d\d?)(?:\.0)?", answer)
+    return [int(number[1]) - first] if number else []
+
+
 def named_letter(answer: str, choices: Choices, answer_format: AnswerFormat) -> str | None:
     """The letter of the option that `answer` names when it is read in this format."""
-    texts, places = choices.texts, []
     if answer_format == "text":
-        places = [at for at, text in enumerate(texts) if text == answer]
-        places = places or [at for at, t in enumerate(texts) if canonical(t) == canonical(answer)]
+        indices = indices_by_text(answer, choices)
     elif answer_format == "letter":
-        labels = choices.labels or list(choices.by_letter)
-        if found := LABELLED.fullmatch(answer):
-            label = found[1].upper()
-            if label.isalpha() and labels[0].isdigit():
-                labels = list(choices.by_letter)
-            places = [at for at, other in enumerate(labels) if other == label]
-            places = [
-                at for at in places if canonical(found[2] or "") in ("", canonical(texts[at]))
-            ]
-    elif index := re.fullmatch(r"(\d\d?)(?:\.0)?", answer):
-        places = [int(index[1]) - (answer_format == "index_from_1")]
-    return ascii_uppercase[places[0]] if len(places) == 1 and 0 <= places[0] < len(texts) else None
+        indices = indices_by_label(answer, choices)
+    else:
+        indices = indices_by_number(answer, first=1 if answer_format == "index_from_1" else 0)
+    if len(indices) == 1 and 0 <= indices[0] < len(choices.texts):
+        return ascii_uppercase[indices[0]]
+    return None
 
 
 def likeliest_formats(items: list[tuple[str, Choices]]) -> list[AnswerFormat]:
@@ -161,9 +191,13 @@ def likeliest_formats(items: list[tuple[str, Choices]]) -> list[AnswerFormat]:
 
 
 def right_letter(answer: str, choices: Choices, formats: list[AnswerFormat]) -> str:
-    readings = {way: letter for way in formats if (letter := named_letter(answer, choices, way))}
+    readings = {}
+    for answer_format in formats:
+        letter = named_letter(answer, choices, answer_format)
+        if letter:
+            readings[answer_format] = letter
     if len(set(readings.values())) > 1:
-        ways = ", or ".join(f"{letter} (task.answer_format={k})" for k, letter in readings.items())
+        ways = ", or ".join(f"{readings[way]} (task.answer_format={way})" for way in readings)
         raise ValueError(f"its answer {answer!r:.40} is ambiguous. It may mean option {ways}")
     if not readings:
         how = f" when read as task.answer_format={formats[0]}" if len(formats) == 1 else ""

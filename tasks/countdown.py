@@ -44,7 +44,7 @@ class Countdown(GeneratedTask):
             value, *others = random.sample(numbers, self.count)
             steps = []
             for other in others:
-                high, low = max(value, other), min(value, other)
+                low, high = sorted([value, other])
                 results = {"+": high + low, "*": high * low}
                 if high > low:
                     results["-"] = high - low

@@ -97,6 +97,10 @@ class Custom(SandboxedTask):
         return next(grader for grader in plain if grader.name == self.grader)
 
     @property
+    def _needs_answers(self) -> bool:
+        return self.grader != "story" and not self.has_own_grader
+
+    @property
     def _compares_values(self) -> bool:
         return self.grader in ("maths", "exact", "contains")
 
@@ -106,7 +110,7 @@ class Custom(SandboxedTask):
         return [answer_text(row["answer"], self.list_answers)]
 
     def grade(self, row: Row, response: str) -> Verdict:
-        if self.grader != "story" and not self.has_own_grader and row.get("answer", "") is None:
+        if self._needs_answers and row.get("answer", "") is None:
             return UNGRADED
         if not self._compares_values:
             return super().grade(row, response)
@@ -116,7 +120,9 @@ class Custom(SandboxedTask):
             verdict = super().grade(row | {"answer": answer}, response)
             if verdict.correct:
                 break
-        return replace(verdict, expected=" or ".join(answers)) if answers[1:] else verdict
+        if len(answers) == 1:
+            return verdict
+        return replace(verdict, expected=" or ".join(answers))
 
     def fields(self, row: Row) -> Row:
         if self.list_answers == "any" and self._compares_values and row.get("answer"):
@@ -171,13 +177,13 @@ class Custom(SandboxedTask):
         # Columns are chosen once, so that a blank cell never lets another column stand in.
         prompt_column, answer_column = self._choose_columns(records)
         chosen = {"prompt_column": prompt_column, "answer_column": answer_column}
-        rows = super(Custom, self.model_copy(update=chosen)).checked_rows(records)
+        rows = SandboxedTask.checked_rows(self.model_copy(update=chosen), records)
         source = records[0].where.rpartition(", ")[0]
         if self.grader == "choice":
             self._letter_options(records, rows, prompt_column)
         if any(chat and len(chat.turns) > 1 for chat in chats_in(records, prompt_column)):
             logger.warning("%s: the turns of each chat are joined into one user turn.", source)
-        if self.grader != "story" and not self.has_own_grader and rows[0]["answer"] is None:
+        if self._needs_answers and rows[0]["answer"] is None:
             if self.shots:
                 raise ConfigError(f"task.shots needs solved examples, and {source} has no answers.")
             logger.warning(
@@ -193,8 +199,10 @@ class Custom(SandboxedTask):
             prompt = column_name(self.prompt_column)
         else:
             prompt = choose_prompt_column(records, self.prompt)
-        if self.answer_column or self.grader == "story":
-            return prompt, self.answer_column and column_name(self.answer_column)
+        if self.answer_column:
+            return prompt, column_name(self.answer_column)
+        if self.grader == "story":
+            return prompt, None
         return prompt, choose_answer_column(records, prompt, self.prompt, self._rarer_answer_names)
 
     def read_row(self, values: Row) -> Row:
@@ -215,7 +223,8 @@ class Custom(SandboxedTask):
         if answer_column is None:
             return row | {"prompt": row_prompt, "answer": None}
         answer = required(row, answer_column, "answer_column")
-        if answered := read_chat(answer):
+        answered = read_chat(answer)
+        if answered:
             if answered.reply is None:
                 raise ValueError("its chat does not end with the assistant's answer")
             answer = answered.reply
@@ -223,13 +232,14 @@ class Custom(SandboxedTask):
         if self.grader == "code":
             check_mbpp_tests(self.normalise(row))
             return row
-        answer = (
-            answer_text(answer, self.list_answers) if self._compares_values else text_of(answer)
-        )
-        row["answer"] = answer.strip()
-        has_aliases = self.list_answers == "any" and self._compares_values
-        for accepted in aliases(answer) if has_aliases else [answer]:
-            self._check_answer(row | {"answer": accepted.strip()}, accepted)
+        if not self._compares_values:
+            accepted = [text_of(answer)]
+            row["answer"] = accepted[0].strip()
+        else:
+            accepted = self._accepted_answers(row)
+            row["answer"] = answer_text(answer, self.list_answers).strip()
+        for text in accepted:
+            self._check_answer(row | {"answer": text.strip()}, text)
         return row
 
     def _check_answer(self, row: Row, as_written: str) -> None:
@@ -241,7 +251,8 @@ class Custom(SandboxedTask):
         self.normalise(row)
         if self.grader == "maths":
             check_not_text(row["answer"])
-        if re.fullmatch("[A-J]", row["answer"]) and (choices := usable_choices(row)):
+        choices = usable_choices(row) if re.fullmatch("[A-J]", row["answer"]) else None
+        if choices:
             is_letter = row["answer"] in choices.by_letter and row["answer"] not in choices.texts
             if is_letter and not self._shows(row, choices):
                 raise ValueError(
@@ -268,8 +279,10 @@ class Custom(SandboxedTask):
                 self.normalise(row)
                 if not (is_lettered or self.allow_no_options):
                     raise ValueError(NO_OPTIONS)
-        formats = likeliest_formats([(row["answer"], choices) for _, row, choices in lettered])
-        formats = [self.answer_format] if self.answer_format else formats
+        if self.answer_format:
+            formats = [self.answer_format]
+        else:
+            formats = likeliest_formats([(row["answer"], choices) for _, row, choices in lettered])
         for record, row, choices in lettered:
             with errors_at(record.where):
                 if not self.allow_control_characters:
@@ -293,7 +306,8 @@ class Custom(SandboxedTask):
         if self.grader == "maths":
             check_value(answer)
         if self.grader == "choice":
-            if not (letter := LETTER.fullmatch(answer)):
+            letter = LETTER.fullmatch(answer)
+            if letter is None:
                 raise ValueError(f"its answer {answer[:40]!r} is not an option's letter")
             choices = usable_choices(row)
             return {"answer": letter[1].upper(), "options": choices.by_letter if choices else {}}

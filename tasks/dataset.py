@@ -87,7 +87,9 @@ class DatasetTask(TemplatedTask):
         rows = self.checked_rows(records)
         if not self.shots:
             return rows, []
-        return rows, self.checked_rows(self.records(self.shots_split)) if self.shots_split else rows
+        if not self.shots_split:
+            return rows, rows
+        return rows, self.checked_rows(self.records(self.shots_split))
 
     def columns(self) -> Columns:
         return self.required_columns
@@ -98,7 +100,8 @@ class DatasetTask(TemplatedTask):
 
     def records(self, split: str) -> list[Record]:
         if self.data:
-            names, is_main = self.file_names(split), split == self.split
+            names = self.file_names(split)
+            is_main = split == self.split
             return read_local(
                 self.data, self.subset, split, names, self.columns(), is_main, self.encoding
             )

@@ -44,8 +44,14 @@ def errors_at(where: str) -> Iterator[None]:
         raise DataError(f"{where}: {error}.") from None
 
 
+def numbered(rows: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+
+
 def any_of(names: tuple[str, ...]) -> str:
-    return " or ".join(names[:3]) + (" or the like" if len(names) > 3 else "")
+    if len(names) > 3:
+        names = (*names[:3], "the like")
+    return " or ".join(names)
 
 
 def read_file(path: Path, columns: Columns, encoding: str | None = None) -> list[Record]:
@@ -67,7 +73,7 @@ def text_records(path: Path, suffix: str, text: str, columns: Columns) -> list[R
         return to_records(str(path), json_rows(path, io.StringIO(text), columns), columns)
     if suffix == ".txt" and not is_table(path, text, columns):
         lines = enumerate(text.split("\n"), 1)
-        prompts = ((f"line {at}", {columns[0][0]: line.strip()}) for at, line in lines)
+        prompts = ((f"line {number}", {columns[0][0]: line.strip()}) for number, line in lines)
         return to_records(str(path), prompts, columns[:1])
     return to_records(str(path), table_rows(path, text, columns), columns)
 
@@ -81,9 +87,10 @@ def stream_file(path: Path, columns: Columns) -> Iterator[Record]:
 
 
 def to_records(source: str, rows: Iterable[tuple[str, Any]], columns: Columns) -> list[Record]:
-    if records := list(checked_records(source, rows, columns)):
-        return records
-    raise DataError(f"{source} holds no rows.")
+    records = list(checked_records(source, rows, columns))
+    if not records:
+        raise DataError(f"{source} holds no rows.")
+    return records
 
 
 def checked_records(
@@ -110,7 +117,8 @@ def checked_records(
 def values_in(text: str, first_number: int) -> Iterator[tuple[str, Any]]:
     """Each JSON value of a text, with its line. An error's `lineno` is that of the file."""
     decoder = json.JSONDecoder(strict=False)  # people leave raw tabs and line breaks in strings
-    position, line = 0, first_number
+    position = 0
+    line = first_number
     while True:
         value_start = NOT_BLANK.search(text, position)
         if value_start is None:
@@ -152,26 +160,37 @@ def json_rows(path: Path, lines: Iterator[str], columns: Columns) -> Iterator[tu
     # In JSON Lines an object with a prompt is a row, even one that lacks its answer.
     needed = columns[:1] if format_of(path) in JSON_LINES else columns
     if len(first) == 1 and not is_row(first[0][1], needed):
-        [(_, whole)] = first
-        parts = list(whole.values()) if isinstance(whole, dict) else [whole]
-        tables = [table for table in parts if isinstance(table, list) and table]
-        tables = [table for table in tables if table is whole or isinstance(table[0], dict)]
-        if whole == [] or len(tables) == 1:
-            first = [(f"row {at}", row) for table in tables for at, row in enumerate(table, 1)]
+        rows = wrapped_rows(first[0][1])
+        if rows is not None:
+            first = list(numbered(rows))
     yield from first
     yield from values
+
+
+def is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def wrapped_rows(value: Any) -> list[Any] | None:
+    """The value itself if it is a list, or else the only list of objects in it."""
+    if isinstance(value, list):
+        return value
+    if not isinstance(value, dict):
+        return None
+    tables = list(filter(is_list_of_objects, value.values()))
+    return tables[0] if len(tables) == 1 else None
 
 
 def is_row(value: Any, columns: Columns) -> bool:
     """Whether an object is an item itself, and not the wrapping of a list of items."""
     if not (columns and isinstance(value, dict)):
         return False
-    own = {
+    fields = {
         column_name(name)
         for name, cell in value.items()
-        if not (isinstance(cell, list) and cell and isinstance(cell[0], dict)) or is_turn(cell[0])
+        if not is_list_of_objects(cell) or is_turn(cell[0])
     }
-    return all(own & {*names} for names in columns)
+    return all(fields & set(names) for names in columns)
 
 
 def is_table(path: Path, text: str, columns: Columns) -> bool:
@@ -213,12 +232,12 @@ def table_rows(path: Path, text: str, columns: Columns) -> Iterator[tuple[str, R
     line = skipped + 1
     try:
         header = [column_name(cell) for cell in next(reader)]
-        if repeated := [name for name in header if name and header.count(name) > 1]:
+        repeated = [name for name in header if name and header.count(name) > 1]
+        if repeated:
             raise DataError(f"{path}, line {line}: two columns are named {repeated[0]}.")
-        width = max(at for at, name in enumerate(header, 1) if name)
         line = skipped + reader.line_num + 1
         for cells in reader:
-            if any(cell.strip() for cell in cells[max(width, len(header)) :]):
+            if any(cell.strip() for cell in cells[len(header) :]):
                 raise DataError(
                     f"{path}, line {line}: {len(cells)} cells under {len(header)} columns. "
                     f"Put quotes around a value that holds {delimiter!r}."
@@ -244,4 +263,4 @@ def parquet_rows(path: Path) -> Iterator[tuple[str, Row]]:
             rows = parquet.read_table(BufferReader(file.read())).to_pylist()
     except (ArrowException, OSError) as error:
         raise DataError(f"Cannot read {path} as Parquet: {first_line(error)}") from None
-    return ((f"row {at}", row) for at, row in enumerate(rows, 1))
+    return numbered(rows)

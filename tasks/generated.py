@@ -46,7 +46,8 @@ class GeneratedTask(DatasetTask):
 
     def training_row(self, random: Random) -> Row:
         for _ in range(MAX_FAILED_DRAWS):
-            if not self.is_test(row := self.draw(random)):
+            row = self.draw(random)
+            if not self.is_test(row):
                 return row
         raise ConfigError("These task options leave no problems to use as examples.")
 
@@ -55,7 +56,8 @@ class GeneratedTask(DatasetTask):
             return super().select(limit, seed)
         if self.revision:
             raise revision_needs_hub(self.revision)
-        random, wanted = Random(seed_from("items", seed)), limit or self.size
+        random = Random(seed_from("items", seed))
+        wanted = limit or self.size
         option = "limit" if limit else "task.size"
         self._check_amount(option, wanted)
         items: dict[str, Item] = {}
@@ -64,7 +66,8 @@ class GeneratedTask(DatasetTask):
             row = self.draw(random)
             id = digest(self.essence(row))[:12]
             if id in items or not self.is_test(row):
-                if (misses := misses + 1) > MAX_FAILED_DRAWS:
+                misses += 1
+                if misses > MAX_FAILED_DRAWS:
                     raise ConfigError(
                         f"These task options give only {len(items)} distinct test items, "
                         f"not {wanted}. Lower {option}."
@@ -72,7 +75,8 @@ class GeneratedTask(DatasetTask):
                 continue
             for_shots = Random(seed_from("shots", seed, id))
             shots = [self.training_row(for_shots) for _ in range(self.shots)]
-            items[id], misses = Item(id, self.render(row, shots), row), 0
+            items[id] = Item(id, self.render(row, shots), row)
+            misses = 0
         return Selection(list(items.values()), "generated")
 
     def _check_amount(self, option: str, items: int) -> None:
@@ -94,4 +98,5 @@ class GeneratedTask(DatasetTask):
         rows = self.checked_rows(records)
         if len(rows) > DREAM_EXAMPLES and self.is_dream_file(records):
             return rows[DREAM_EXAMPLES:], rows[:DREAM_EXAMPLES]
-        return rows, rows if self.shots else []
+        examples = rows if self.shots else []
+        return rows, examples

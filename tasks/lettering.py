@@ -71,12 +71,13 @@ def has_own_list(question: str, choices: list[str]) -> bool:
         return True
     text = canonical(question)
     return all(
-        labels_option(text, f"{at}(?=[.):])", choice) for at, choice in enumerate(choices, 1)
+        labels_option(text, f"{number}(?=[.):])", choice)
+        for number, choice in enumerate(choices, 1)
     )
 
 
 def graded_row(choices: list[str], order: list[int], right: list[int]) -> Row:
-    options = {ascii_uppercase[at]: choices[index] for at, index in enumerate(order)}
+    options = {ascii_uppercase[place]: choices[index] for place, index in enumerate(order)}
     answer = "".join(sorted(ascii_uppercase[order.index(index)] for index in right))
     return {"options": options, "answer": answer}
 

@@ -61,17 +61,27 @@ class LmEval(Task):
             if self._shots(task) and not isinstance(task.sampler, OtherItemSampler):
                 task.sampler = OtherItemSampler(task)
             prefix = f"{name}/" if len(self._tasks) > 1 else ""
-            docs |= {f"{prefix}{at}": (name, doc) for at, doc in enumerate(task.task_docs)}
-            templates = [text for key in PROMPT_KEYS if isinstance(text := task.config[key], str)]
-            examples = task.sampler.df if self._shots(task) else []
-            described.append([task.VERSION, templates, self._shots(task), examples])
+            for index, doc in enumerate(task.task_docs):
+                docs[f"{prefix}{index}"] = (name, doc)
+            described.append(self._description(task))
             described += self._corrections(task)
         items = [self._item(id, *docs[id], seed) for id in seeded_subset(list(docs), limit, seed)]
         return Selection(items, digest(docs, described), hub_commits(self._tasks))
 
+    def _description(self, task: Any) -> list[Any]:
+        """All that shapes a task's prompts, besides its items."""
+        values = [task.config[key] for key in PROMPT_KEYS]
+        templates = [value for value in values if isinstance(value, str)]
+        shots = self._shots(task)
+        examples = task.sampler.df if shots else []
+        return [task.VERSION, templates, shots, examples]
+
     def _shots(self, task: Any) -> int:
-        shots = (task.config.num_fewshot or 0) if self.shots is None else self.shots
-        if shots and shots > len(getattr(getattr(task, "sampler", None), "df", [])):
+        shots = self.shots
+        if shots is None:
+            shots = task.config.num_fewshot or 0
+        examples = task.sampler.df if hasattr(task, "sampler") else []
+        if shots > len(examples):
             raise ConfigError(f"lm-eval's {task.task_name} has fewer than {shots} examples.")
         return shots
 
@@ -86,7 +96,8 @@ class LmEval(Task):
     def _check_scoring(self, name: str, task: Any) -> None:
         if task.OUTPUT_TYPE != "generate_until":
             return
-        if not (metrics := averaged_metrics(task)):
+        metrics = averaged_metrics(task)
+        if not metrics:
             raise ConfigError(f"lm-eval's {name} has no per-item metric; use `dllm-bench lm-eval`.")
         if self.metric and self.metric not in metrics:
             raise unknown("task.metric", self.metric, metrics)
@@ -99,7 +110,8 @@ class LmEval(Task):
 
         These enter the data's hash, so that answers to prompts without them are never reused.
         """
-        docs, found = list(task.task_docs), []
+        docs = list(task.task_docs)
+        found = []
         if self._shots(task):
             if any(map(task.sampler.would_leak, docs)):
                 found.append("no item is its own shot")
@@ -119,7 +131,8 @@ class LmEval(Task):
             prompt = task.fewshot_context(doc, shots, gen_prefix=task.doc_to_prefix(doc))
             return Item(id, prompt, {"task": name, "doc": json.loads(json.dumps(doc, default=str))})
         prompt = task.resolve_field(doc, task.config.description) or ""
-        for example in task.sampler.sample(shots, eval_doc=doc) if shots else []:
+        examples = task.sampler.sample(shots, eval_doc=doc) if shots else []
+        for example in examples:
             solved = lettered(task, example)
             prompt += f"{solved.question}\nAnswer: {solved.row['answer'][0]}\n\n"
         asked = lettered(task, doc)

@@ -45,7 +45,8 @@ def deterministic_loading() -> Iterator[None]:
     """Seed the global generator, which some tasks shuffle with, and turn off result caching."""
     import datasets
 
-    state, was_caching = random.getstate(), datasets.is_caching_enabled()
+    state = random.getstate()
+    was_caching = datasets.is_caching_enabled()
     random.seed(0)
     datasets.disable_caching()
     try:
@@ -121,7 +122,8 @@ def load_tasks(
     manager = task_manager(include_path)
     from lm_eval.tasks._yaml_loader import load_yaml
 
-    if not (entry := manager.task_index.get(name)):
+    entry = manager.task_index.get(name)
+    if not entry:
         raise unknown("lm-eval task", name, manager.all_tasks)
     # Check before the task's functions are imported, since some download and run code then.
     if entry.yaml_path and load_yaml(entry.yaml_path, resolve_func=False).get("unsafe_code"):

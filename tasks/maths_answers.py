@@ -55,7 +55,8 @@ def check_value(answer: str) -> None:
 
 
 def check_not_text(answer: str) -> None:
-    if is_text(final := answer.rpartition("####")[2].strip()):
+    final = answer.rpartition("####")[2].strip()
+    if is_text(final):
         raise not_a_value(final)
 
 

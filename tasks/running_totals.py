@@ -42,10 +42,12 @@ class RunningTotals(GeneratedTask):
         return {"start": integer(first_of(row, "start")), "changes": changes}
 
     def draw(self, random: Random) -> Row:
-        start = total = random.randint(0, LARGEST_TOTAL)
+        start = random.randint(0, LARGEST_TOTAL)
+        total = start
         changes = []
         for _ in range(random.randint(self.min_steps, self.max_steps)):
-            low, high = max(-LARGEST_CHANGE, -total), min(LARGEST_CHANGE, LARGEST_TOTAL - total)
+            low = max(-LARGEST_CHANGE, -total)
+            high = min(LARGEST_CHANGE, LARGEST_TOTAL - total)
             changes.append(random.choice([change for change in range(low, high + 1) if change]))
             total += changes[-1]
         return {"start": start, "changes": changes}
@@ -54,7 +56,8 @@ class RunningTotals(GeneratedTask):
         return row["start"], row["changes"]
 
     def worked_answer(self, row: Row, random: Random) -> str:
-        lines, total = [], row["start"]
+        lines = []
+        total = row["start"]
         for label, change in zip(ascii_lowercase, row["changes"], strict=False):
             total += change
             lines.append(random.choice(WORDINGS).format(label=label, change=change, total=total))

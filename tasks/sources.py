@@ -5,7 +5,15 @@ from pathlib import Path
 
 from dllm_bench.errors import DataError, first_line
 from dllm_bench.full_disk import refuse_full_disk
-from dllm_bench.tasks.files import FORMATS, SUFFIXES, Columns, Record, read_file, to_records
+from dllm_bench.tasks.files import (
+    FORMATS,
+    SUFFIXES,
+    Columns,
+    Record,
+    numbered,
+    read_file,
+    to_records,
+)
 from dllm_bench.tasks.revisions import commit_of, revision_arguments
 
 HUB_CURES = (
@@ -33,7 +41,7 @@ def read_hub(
             f"Cannot load the {split} split of {named} ({first_line(error)}). "
             f"{HUB_CURES} Or pass a local copy as task.data=FOLDER_OR_FILE."
         ) from None
-    records = to_records(source, ((f"row {at}", row) for at, row in enumerate(rows, 1)), columns)
+    records = to_records(source, numbered(rows), columns)
     commit = commit_of(rows)
     return [replace(record, revision=commit) for record in records]
 
@@ -62,8 +70,9 @@ def read_local(
         return read_hub(str(folder), subset, split, columns)
     files = sorted(file for file in folder.iterdir() if file.name.lower().endswith(SUFFIXES))
     plain = [file for file in files if file.suffix.lower() in FORMATS]
-    for file in (file for name in names for file in plain + files if split_name(file) == name):
-        return read_file(file, columns, encoding)
+    named = [file for name in names for file in plain + files if split_name(file) == name]
+    if named:
+        return read_file(named[0], columns, encoding)
     if path.is_file():
         raise DataError(
             f"task.shots needs the {split} split, as a file of that name beside {data}. "

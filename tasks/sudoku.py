@@ -53,7 +53,8 @@ class Sudoku(GeneratedTask):
     def normalise(self, row: Row) -> Row:
         row = by_column_name(row)
         puzzle = cells_of(first_of(row, "puzzle", "input"))
-        if not (valid := solutions(puzzle)):
+        valid = solutions(puzzle)
+        if not valid:
             raise ValueError(f"the puzzle {puzzle} has no solution")
         stated = row.get("solution") or row.get("output")
         return {"puzzle": puzzle, "solution": cells_of(stated) if stated else valid[0]}
@@ -68,7 +69,7 @@ class Sudoku(GeneratedTask):
         while True:
             solution = random.choice(all_grids())
             shown = random.sample(range(16), self.clues)
-            puzzle = "".join(cell if at in shown else "0" for at, cell in enumerate(solution))
+            puzzle = "".join(cell if index in shown else "0" for index, cell in enumerate(solution))
             if not self.one_solution or len(solutions(puzzle)) == 1:
                 return {"puzzle": puzzle, "solution": solution}
 
@@ -79,5 +80,6 @@ class Sudoku(GeneratedTask):
         return ",\n".join(lines_of(row["solution"])) + "."
 
     def fields(self, row: Row) -> Row:
-        grid, solved = ("\n".join(lines_of(row[key])) for key in ("puzzle", "solution"))
+        grid = "\n".join(lines_of(row["puzzle"]))
+        solved = "\n".join(lines_of(row["solution"]))
         return {**row, "grid": grid, "solved_grid": solved}

@@ -18,7 +18,7 @@ from dllm_bench.models.loading import ModelLoader
 from dllm_bench.progress import Progress
 from dllm_bench.runs.plan import check_run
 
-OURS = {"model", "decoder", "protocol", "gen_length", "stop_at_eos", "batch_size", "seed"}
+OUR_KEYS = {"model", "decoder", "protocol", "gen_length", "stop_at_eos", "batch_size", "seed"}
 # lm-eval's flags that would be ignored here, and what to pass in their place.
 REPLACED_FLAGS = {
     "--model": "model=",
@@ -32,7 +32,8 @@ REPLACED_FLAGS = {
 class DiffusionLM(LM):
     def __init__(self, spec: RunSpec) -> None:
         super().__init__()
-        self._spec, self._loader = spec, ModelLoader(spec.model)
+        self._spec = spec
+        self._loader = ModelLoader(spec.model)
         self._codec = self._loader.card.codec
         check_run(spec, self._loader.card)
         spec.decoder.find_routers(self._loader.card, spec.settings.gen_length)
@@ -75,7 +76,7 @@ class DiffusionLM(LM):
     def get_model_info(self) -> dict[str, Any]:
         """lm-eval stores this with its results."""
         config = self._spec.to_config()
-        return {"dllm_bench": {key: config[key] for key in sorted(OURS & config.keys())}}
+        return {"dllm_bench": {key: config[key] for key in sorted(OUR_KEYS & config.keys())}}
 
     @cached_property
     def _chat_opening(self) -> str:
@@ -93,20 +94,24 @@ def evaluate(overrides: list[str], flags: list[str]) -> None:
     """Run lm-eval's command line with `flags`, on the model and decoder that `overrides` name."""
     from lm_eval.__main__ import cli_evaluate
 
-    for key in (text.lstrip("+").partition("=")[0] for text in overrides):
-        if key.partition(".")[0] not in OURS:
+    for text in overrides:
+        key = text.lstrip("+").partition("=")[0]
+        if key.partition(".")[0] not in OUR_KEYS:
             raise ConfigError(
                 f"{key} cannot be set here. Use lm-eval's own flags, such as --tasks and --limit."
             )
-    for flag in REPLACED_FLAGS.keys() & {text.partition("=")[0] for text in flags}:
-        raise ConfigError(f"In place of {flag}, pass {REPLACED_FLAGS[flag]} before the flags.")
+    for text in flags:
+        flag = text.partition("=")[0]
+        if flag in REPLACED_FLAGS:
+            raise ConfigError(f"In place of {flag}, pass {REPLACED_FLAGS[flag]} before the flags.")
     [spec] = resolve_runs([*overrides, "task=lm_eval", "task.name=any"])
     Configured.current = DiffusionLM(spec)
-    outer, sys.argv = sys.argv, ["lm-eval", "run", "--model", "dllm_bench", *flags]
+    our_arguments = sys.argv
+    sys.argv = ["lm-eval", "run", "--model", "dllm_bench", *flags]
     try:
         cli_evaluate()
     finally:
-        sys.argv = outer
+        sys.argv = our_arguments
 
 
 @register_model("dllm_bench")

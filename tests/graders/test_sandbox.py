@@ -216,7 +216,7 @@ def test_landlock_takes_over_from_a_bubblewrap_that_fails(tmp_path, monkeypatch)
 
 
 def test_a_kernel_without_landlock_runs_no_program(tmp_path, monkeypatch):
-    source = sandbox.CONFINEMENT.read_text().replace("= 444, 445", "= 9999, 445")
+    source = sandbox.CONFINEMENT.read_text().replace("RULESET = 444", "RULESET = 9999")
     monkeypatch.setattr(sandbox, "CONFINEMENT", tmp_path / "confinement.py")
     sandbox.CONFINEMENT.write_text(source)
     assert sandbox.landlock_fault.__wrapped__().startswith("Landlock is not available (")
