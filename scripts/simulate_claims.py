@@ -16,19 +16,13 @@ import numpy as np
 from numpy.random import Generator
 from tabulate import tabulate
 
-from dllm_bench.metrics.decisions import (
-    FAILS,
-    HOLDS,
-    UNDECIDED,
-    Comparison,
-    Contrast,
-    contrast,
-    decide,
-    mean_contrast,
-)
+from dllm_bench.metrics.contrasts import Contrast, contrast, mean_contrast
+from dllm_bench.metrics.counts import ANSWERS, Counts
+from dllm_bench.metrics.decisions import FAILS, HOLDS, UNDECIDED, Comparison, decide
+from dllm_bench.metrics.definitions import MEASURES, passes_waited, traced_positions
 from dllm_bench.metrics.intervals import Values
+from dllm_bench.metrics.measure import Scale
 from dllm_bench.metrics.promotion import blocks_reached
-from dllm_bench.metrics.quantities import QUANTITIES, Counts
 
 Scenario = Callable[[Generator, int, int], list[Comparison]]  # from the items and the lead
 MOST_BLOCKS = 6
@@ -37,11 +31,11 @@ MOST_BLOCKS = 6
 def measure(metric: str, *sides: Counts | None) -> Contrast:
     """`sides` are the method, the one it is compared with, and the baseline."""
     ours, *others = (
-        side and side | {"answers": np.ones(len(next(iter(side.values()))))} for side in sides
+        side and {**side, ANSWERS: np.ones(len(next(iter(side.values()))))} for side in sides
     )
     assert ours
-    undefined = Contrast(0, np.inf, 1, 0, is_ratio=False)
-    return contrast(QUANTITIES[metric], ours, *others) or undefined
+    undefined = Contrast(0, np.inf, 1, 0, Scale())
+    return contrast(MEASURES[metric], ours, *others) or undefined
 
 
 def noise(random: Generator, items: int, spread: float) -> Values:
@@ -106,11 +100,12 @@ def every_task(random: Generator, items: int, lead: int, close: int) -> list[Com
 
 def delay(random: Generator, items: int, lead: int) -> list[Comparison]:
     positions = 200 * noise(random, items, 0.6)
-    ours, theirs = (
-        {"positions": positions, "passes_waited": positions * mean * noise(random, items, spread)}
-        for mean, spread in ((2.3 / 2**lead, 0.8), (2.3, 0.4))
-    )
-    return [Comparison(measure("delay", ours, theirs), below=0)]
+
+    def side(mean: float, spread: float) -> Counts:
+        waited = positions * mean * noise(random, items, spread)
+        return {traced_positions: positions, passes_waited: waited}
+
+    return [Comparison(measure("delay", side(2.3 / 2**lead, 0.8), side(2.3, 0.4)), below=0)]
 
 
 def flip_rate(random: Generator, items: int, lead: int) -> list[Comparison]:
@@ -133,13 +128,14 @@ def routers(random: Generator, items: int, lead: int) -> list[Comparison]:
 
 def overlapping(random: Generator, items: int, alphas: list[float], r: float) -> list[Counts]:
     """Methods whose passes follow OBA's recurrence, and then their baseline."""
-    reached = blocks_reached(np.minimum(random.geometric(0.4, items), MOST_BLOCKS).tolist())
+    blocks = np.minimum(random.geometric(0.4, items), MOST_BLOCKS)
+    reached = 1.0 * (np.arange(blocks.max()) < blocks[:, None])
     difficulty, sides = 12 * noise(random, items, 0.3), []
     for alpha, cost in [*((alpha, r) for alpha in alphas), (0, 1)]:
         by_block = np.cumsum((-alpha) ** np.arange(reached.shape[1]))
         passes = difficulty * (reached @ by_block) * noise(random, items, 0.15)
         seconds = cost * passes * noise(random, items, 0.1)
-        sides.append({"blocks_reached": reached, "passes": passes, "pass_seconds": seconds})
+        sides.append({blocks_reached: reached, "passes": passes, "pass_seconds": seconds})
     return sides
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from commandline import read_jsonl, write_jsonl
 
-from dllm_bench.report.grid import Cell, Grid
+from dllm_bench.metrics.tables.grid import Cell, Grid
 
 [TEMPLATE] = Path(__file__).parent.glob("formats/v1/runs/lsp-table1-tiny/*-lsp-*")
 

@@ -7,7 +7,7 @@ from dllm_bench.commands.stored import check_item, one_run
 from dllm_bench.errors import BenchError, ConfigError
 from dllm_bench.metrics.changes import ItemChanges
 from dllm_bench.report.diff import MARK, answers_text, changes_text, config_text
-from dllm_bench.report.terminal import paragraph
+from dllm_bench.report.tables.terminal import paragraph
 
 
 def diff(first: Path, second: Path, answers: int, item: str | None) -> int:

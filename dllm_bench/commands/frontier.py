@@ -15,21 +15,21 @@ from dllm_bench.config.spec import RunSpec
 from dllm_bench.errors import ConfigError
 from dllm_bench.graders.story import StoryGrader
 from dllm_bench.hashing import digest
-from dllm_bench.metrics.bends import gaps_to_fill, is_number, value_between
-from dllm_bench.metrics.likeness import flat_conditions
-from dllm_bench.metrics.run_data import RunData
-from dllm_bench.models.spec import ModelSpec
-from dllm_bench.report.frontier.layout import (
+from dllm_bench.metrics.frontier.bends import gaps_to_fill, is_number, value_between
+from dllm_bench.metrics.frontier.layout import (
     SUFFIX,
     CurveLayout,
     FrontierLayout,
     PanelLayout,
     Setting,
 )
-from dllm_bench.report.frontier.results import CurveResult, PanelResult, measure_panel
-from dllm_bench.report.markup import counted
+from dllm_bench.metrics.frontier.results import CurveResult, PanelResult, measure_panel
+from dllm_bench.metrics.likeness import flat_conditions
+from dllm_bench.metrics.run_data import RunData
+from dllm_bench.models.spec import ModelSpec
 from dllm_bench.runs.budget import Budget
 from dllm_bench.store.folder import ERRORS, SAMPLES, RunFolder
+from dllm_bench.words import counted
 
 if TYPE_CHECKING:
     from dllm_bench.runs.run_plan import RunPlan
@@ -256,7 +256,7 @@ def frontier(overrides: list[str]) -> int:
     from dllm_bench.report.frontier.tables import decoders_table
     from dllm_bench.report.frontier.wording import ranking
     from dllm_bench.report.summary import readable_runs
-    from dllm_bench.report.terminal import render_frontier
+    from dllm_bench.report.tables.terminal import render_frontier
     from dllm_bench.report.writing import write_report
 
     write_report(search.folder, readable_runs(search.folder)[0])

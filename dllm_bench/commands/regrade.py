@@ -8,7 +8,7 @@ from dllm_bench.config.overrides import single_values
 from dllm_bench.config.values import Values, interpolate
 from dllm_bench.errors import BenchError, ConfigError
 from dllm_bench.report.summary import readable_runs, write_summary
-from dllm_bench.report.terminal import render
+from dllm_bench.report.tables.terminal import render
 from dllm_bench.report.writing import write_report
 from dllm_bench.runs.judging import BackgroundJudge
 from dllm_bench.runs.regrade import Regrading

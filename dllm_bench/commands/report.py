@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dllm_bench.report.summary import readable_runs
-from dllm_bench.report.terminal import render, render_frontier
+from dllm_bench.report.tables.terminal import render, render_frontier
 from dllm_bench.report.writing import write_report
 
 

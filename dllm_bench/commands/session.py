@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from dllm_bench.config.overrides import key_of
 from dllm_bench.config.point import SweepPoint
 from dllm_bench.config.spec import CommandSettings, RunSpec
-from dllm_bench.errors import BenchError, ConfigError, unknown
+from dllm_bench.errors import BenchError, ConfigError
 from dllm_bench.hashing import digest
 from dllm_bench.runs.budget import Budget
 from dllm_bench.store.folder import ERRORS, MANIFEST, SAMPLES, RunFolder
@@ -19,9 +19,6 @@ if TYPE_CHECKING:
     from dllm_bench.runs.workers import Workers
 
 logger = logging.getLogger(__name__)
-RATIOS_OF_TIME = {"speedup", "decode_speedup", "latency_ratio", "r", "predicted_speedup"}
-RATIOS_OF_TIME |= {"break_even_margin", "break_even_margin_fit"}
-AGAINST_BASELINE = RATIOS_OF_TIME | {"accuracy_change", "alpha", "alpha_fit"}
 
 
 def log_first_error(run: RunFolder, ids: list[str]) -> None:
@@ -105,8 +102,7 @@ class RunSession:
 
     def trial(self, point: SweepPoint) -> float | list[float]:
         """Run one point of a search, and return its objective."""
-        from dllm_bench.report.objectives import objective_row
-        from dllm_bench.report.summary import COLUMNS
+        from dllm_bench.metrics.objectives import Objective
 
         spec, settings = point.resolve(), point.command_settings()
         if settings.hours is not None:
@@ -114,32 +110,15 @@ class RunSession:
                 "A search needs whole runs, so it takes no hours=. Lower limit or "
                 "hydra.sweeper.n_trials."
             )
-        metric, tolerance = settings.objective.metric, settings.objective.accuracy_tolerance
-        metrics = metric if isinstance(metric, list) else [metric]
-        for name in set(metrics) - set(COLUMNS):
-            raise unknown("objective.metric", name, COLUMNS)
-        needs_baseline = tolerance is not None or set(metrics) & AGAINST_BASELINE
-        specs = [point.baseline().resolve(), spec] if needs_baseline else [spec]
-        paths = self.run(specs, settings, compares_times=not RATIOS_OF_TIME.isdisjoint(metrics))
-        path = paths[-1]
+        metric = settings.objective.metric
+        columns = metric if isinstance(metric, list) else [metric]
+        objective = Objective(columns, settings.objective.accuracy_tolerance)
+        specs = [point.baseline().resolve(), spec] if objective.needs_baseline else [spec]
+        paths = self.run(specs, settings, compares_times=objective.compares_times)
         if self.failures:
             raise BenchError(f"The search stopped, because a run failed: {self.failures[0]}")
-        compared = metrics if tolerance is None else [*metrics, "accuracy_change"]
-        baseline = paths[0] if needs_baseline else None
-        row = objective_row(path, baseline, self.stored[path], compared)
-        for name in [*metrics, *["accuracy"] * (tolerance is not None)]:
-            if not isinstance(row.get(name), int | float) or row["status"] != "complete":
-                raise ConfigError(
-                    f"The search needs {name} on all items, and {path.name} has no such number "
-                    f"(its status is {row['status']}). docs/metrics.md says when each applies."
-                )
-        values = [float(row[name]) for name in metrics]
-        # The baseline itself has no change in accuracy.
-        if (
-            tolerance is not None
-            and (shortfall := row.get("accuracy_change", 0) + tolerance) < -1e-9
-        ):
-            values = [shortfall] * len(values)
+        baseline = paths[0] if objective.needs_baseline else None
+        values = objective.values(paths[-1], baseline, self.stored[paths[-1]])
         options = " ".join(f"{key}={value}" for key, value in spec.changed.items())
         logger.info("%s %s gives %s.", spec.label, options, ", ".join(f"{v:.4g}" for v in values))
         return values if isinstance(metric, list) else values[0]
@@ -151,7 +130,7 @@ class RunSession:
             return int(bool(self.failures))
 
         from dllm_bench.report.summary import to_frame
-        from dllm_bench.report.terminal import render
+        from dllm_bench.report.tables.terminal import render
 
         rows = self._rows(list(self.stored))
         print(render(to_frame(rows)), flush=True)
@@ -163,8 +142,8 @@ class RunSession:
 
     def conclude(self, errors: int) -> int:
         """Log to W&B, and return the exit status. `errors` counts the items that failed."""
-        from dllm_bench.report.markup import counted
         from dllm_bench.report.tracking import Tracked, track
+        from dllm_bench.words import counted
 
         for root in sorted({path.parent for path in self.stored}):
             group = f"{root.resolve().name}-{self._sweep_hash}"
@@ -181,7 +160,8 @@ class RunSession:
         return int(bool(self.failures or errors))
 
     def _rows(self, paths: list[Path]) -> list[dict[str, Any]]:
-        from dllm_bench.report.summary import readable_runs, summary_rows
+        from dllm_bench.metrics.summary import summary_rows
+        from dllm_bench.report.summary import readable_runs
 
         others = [run for root in {path.parent for path in paths} for run in readable_runs(root)[0]]
         return summary_rows([RunFolder(path) for path in paths], others, self.stored)

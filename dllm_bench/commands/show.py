@@ -13,13 +13,14 @@ from dllm_bench.config.sweep import distinct_runs, sweep_points
 from dllm_bench.errors import BenchError, ConfigError, StorageError
 from dllm_bench.graders.story import StoryGrader
 from dllm_bench.metrics.changes import ItemChanges
-from dllm_bench.report.files import write_file
+from dllm_bench.metrics.summary import IN_OTHER_COLUMNS
+from dllm_bench.report.page.templating import render_template
 from dllm_bench.report.privacy import may_publish, may_publish_task
-from dllm_bench.report.replay import Replay, prompt_data, read_trace
-from dllm_bench.report.replay_text import replay_text
-from dllm_bench.report.summary import IN_OTHER_COLUMNS, option_text
-from dllm_bench.report.templating import render_template
+from dllm_bench.report.replay.data import Replay, prompt_data, read_trace
+from dllm_bench.report.replay.text import replay_text
+from dllm_bench.store.files import write_file
 from dllm_bench.store.folder import ITEMS, SAMPLES, TRACES, VERDICTS, RunFolder
+from dllm_bench.words import option_text
 
 logger = logging.getLogger(__name__)
 OWN_KEYS = ("item", "prompt", "html")

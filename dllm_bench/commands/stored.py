@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from dllm_bench.errors import ConfigError, unknown
-from dllm_bench.report.markup import visible
+from dllm_bench.report.tables.markup import visible
 from dllm_bench.store.folder import MANIFEST, RunFolder, find_runs
 
 MAX_RUNS_NAMED = 3  # in an error message

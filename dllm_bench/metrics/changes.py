@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from dllm_bench.metrics import intervals
-from dllm_bench.metrics.estimates import CORRECT, JUDGED, scores_by_key
-from dllm_bench.metrics.intervals import Estimate
+from dllm_bench.metrics.contrasts import score_difference, value_on
+from dllm_bench.metrics.definitions import MEASURES
+from dllm_bench.metrics.intervals import Estimate, mcnemar
 from dllm_bench.metrics.likeness import unlike_grading
 from dllm_bench.metrics.run_data import RunData
-from dllm_bench.metrics.totals import rate
+from dllm_bench.metrics.scores import CORRECT, JUDGED, scores_by_key
 from dllm_bench.store.folder import ITEMS, RunFolder
 from dllm_bench.store.jsonl import Line
 
@@ -35,18 +35,22 @@ class ItemChanges:
     @classmethod
     def between(cls, first: RunFolder, second: RunFolder) -> Self:
         """Two tasks can use one id, so an item must also have the same prompt or the same row."""
-        runs = RunData.read(first), RunData.read(second)
-        ours, theirs = first.read(ITEMS), second.read(ITEMS)
+        runs = (RunData.read(first), RunData.read(second))
+        first_items = first.read(ITEMS)
+        second_items = second.read(ITEMS)
         is_one_task = first.manifest["names"]["task"] == second.manifest["names"]["task"]
         tried = [run.samples | run.after_gap | run.failed for run in runs]
-        prompts = {
-            id: item["prompt"]
-            for id, item in ours.items()
-            if id in theirs and all(id in own for own in tried)
-            if item["prompt"] == theirs[id]["prompt"]
-            or (is_one_task and item["row"] == theirs[id]["row"])
-        }
-        return cls(runs, prompts, sum(text != theirs[id]["prompt"] for id, text in prompts.items()))
+        prompts = {}
+        other_prompts = 0
+        for id, item in first_items.items():
+            if id not in second_items or not all(id in answers for answers in tried):
+                continue
+            if item["prompt"] == second_items[id]["prompt"]:
+                prompts[id] = item["prompt"]
+            elif is_one_task and item["row"] == second_items[id]["row"]:
+                prompts[id] = item["prompt"]
+                other_prompts += 1
+        return cls(runs, prompts, other_prompts)
 
     @cached_property
     def answers(self) -> list[dict[str, Line]]:
@@ -67,7 +71,7 @@ class ItemChanges:
     def tpf(self) -> list[float | None]:
         ids = [id for id in self.prompts if all(id in run.samples for run in self.runs)]
         shared = ([run.samples[id] for id in ids] for run in self.runs)
-        return [rate(samples, "answer_tokens", "passes") for samples in shared]
+        return [value_on(samples, MEASURES["tpf"]) for samples in shared]
 
     @property
     def differing(self) -> list[str]:
@@ -91,16 +95,19 @@ class ItemChanges:
     def scores(self) -> list[ScoreChange]:
         changes = []
         for score in (CORRECT, *JUDGED):
-            if not (pairs := self._pairs(score)):
+            pairs = self._pairs(score)
+            if not pairs:
                 continue
             first, second = np.array(list(pairs.values())).T
             if score == CORRECT:
-                name, scale, p = "accuracy", 100, intervals.mcnemar(second - first)
-                change = intervals.paired_difference(second - first).times(scale)
+                means = (100 * first.mean(), 100 * second.mean())
+                change = score_difference(MEASURES["accuracy"], second, first)
+                p = mcnemar(second - first)
+                changes.append(ScoreChange("accuracy", len(pairs), *means, change, p))
             else:
-                name, scale, p, change = score, 1, None, intervals.mean_of(second - first)
-            means = scale * first.mean(), scale * second.mean()
-            changes.append(ScoreChange(name, len(pairs), *means, change, p))
+                means = (first.mean(), second.mean())
+                change = score_difference(MEASURES["judge_score"], second, first)
+                changes.append(ScoreChange(score, len(pairs), *means, change, p=None))
         return changes
 
     def _pairs(self, score: str) -> dict[str, tuple[float, float]]:

@@ -1,23 +1,45 @@
-"""OBA's fitted alpha, and statistics of the blocks of a uniform-state model."""
+"""OBA's fitted alpha, and the counts of a uniform-state model's blocks."""
 
-from collections import Counter
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 
+from dllm_bench.metrics.counts import Counts
 from dllm_bench.metrics.intervals import Values
-from dllm_bench.metrics.totals import rate
+from dllm_bench.metrics.run_data import RunData
 from dllm_bench.store.jsonl import Line
 
-WIDTHS = ("1", "2", "3", "4")
 BISECTIONS = 50
 
 
-def blocks_reached(blocks: Sequence[int]) -> Values:
-    """For each answer, given its number of blocks, a 1 for each block that it has."""
-    return (np.arange(max([1, *blocks])) < np.reshape(blocks, (-1, 1))).astype(np.float64)
+def blocks(sample: Line) -> int:
+    return len(sample["blocks"])
+
+
+def blocks_reached(sample: Line) -> list[int]:
+    """A 1 for each block of the answer. Summed over answers, entry k counts those with block k."""
+    return [1] * blocks(sample)
+
+
+def denoising_passes(sample: Line) -> int:
+    return sum(sample["passes_by_width"].values())
+
+
+def passes_with_live_blocks(width: int) -> Callable[[Line], int]:
+    return lambda sample: sample["passes_by_width"].get(str(width), 0)
+
+
+@cache
+def in_blocks(field: str, promoted: bool) -> Callable[[Line], int]:
+    """The sum of a field over an answer's promoted blocks, or over its fresh ones."""
+
+    def count(sample: Line) -> int:
+        chosen = (block for block in sample["blocks"] if bool(block["warm_up_passes"]) == promoted)
+        return sum(block[field] for block in chosen)
+
+    return count
 
 
 def solve_alpha(reached: Values, passes: Values) -> Values:
@@ -32,44 +54,29 @@ def solve_alpha(reached: Values, passes: Values) -> Values:
     def excess(alpha: Values) -> Values:
         return polyval(-alpha, coefficients, tensor=False) - passes
 
-    low, high = -np.ones(len(passes)), np.ones(len(passes))
+    low = np.full(len(passes), -1.0)
+    high = np.full(len(passes), 1.0)
     has_root = (excess(high) < 0) & (excess(low) > 0)
     for _ in range(BISECTIONS):
-        is_higher = excess(middle := (low + high) / 2) > 0
-        low, high = np.where(is_higher, middle, low), np.where(is_higher, high, middle)
+        middle = (low + high) / 2
+        root_is_higher = excess(middle) > 0
+        low = np.where(root_is_higher, middle, low)
+        high = np.where(root_is_higher, high, middle)
     return np.where(has_root, (low + high) / 2, np.nan)
 
 
-def fit_alpha(blocks: Sequence[int], passes: float, native_passes: float) -> float | None:
-    """The alpha in (-1, 1) that gives the observed passes; None unless exactly one does.
-
-    `blocks` holds each answer's number of blocks. `native_passes` is the baseline's mean number
-    of passes for one block.
-    """
-    reached = blocks_reached(blocks).sum(axis=0, keepdims=True)
-    [alpha] = solve_alpha(reached, np.array([passes / native_passes]))
-    return None if np.isnan(alpha) else float(alpha)
+def fitted_alpha(run: Counts, baseline: Counts) -> Values:
+    passes_per_block = baseline["passes"] / baseline[blocks_reached].sum(axis=1)
+    return solve_alpha(run[blocks_reached], run["passes"] / passes_per_block)
 
 
-def percent(blocks: Collection[Line], part: str, whole: str) -> float | None:
-    share = rate(blocks, part, whole)
-    return None if share is None else 100 * share
+def can_fit_alpha(run: RunData, baseline: RunData) -> bool:
+    """Whether the run overlaps blocks that the baseline decodes one by one, at the same size."""
 
+    def overlaps(side: RunData) -> bool:
+        return "promote" in side.manifest["identity"]["decoder_options"]
 
-def block_diagnostics(samples: Collection[Line]) -> dict[str, Any]:
-    blocks = [block for sample in samples for block in sample["blocks"]]
-    if not blocks:
-        return {}
-    promoted = [block for block in blocks if block["warm_up_passes"]]
-    fresh = [block for block in blocks if not block["warm_up_passes"]]
-    widths = sum((Counter(sample["passes_by_width"]) for sample in samples), Counter[str]())
-    return {
-        "blocks": len(blocks),
-        "passes_per_block": widths.total() / len(blocks),
-        **{f"live_{width}": 100 * widths[width] / widths.total() for width in WIDTHS},
-        "promoted_final_on_entry": percent(promoted, "final_on_entry", "positions"),
-        "promoted_final": percent(promoted, "final_after_first_pass", "positions"),
-        "fresh_final": percent(fresh, "final_after_first_pass", "positions"),
-        "promoted_survival": percent(promoted, "first_survived", "first_accepted"),
-        "fresh_survival": percent(fresh, "first_survived", "first_accepted"),
-    }
+    def block_sizes(side: RunData) -> set[float]:
+        return {sample["committed_tokens"] / blocks(sample) for sample in side.samples.values()}
+
+    return overlaps(run) and not overlaps(baseline) and block_sizes(run) == block_sizes(baseline)

@@ -26,6 +26,12 @@ def is_decoders_fault(error: Line) -> bool:
     return error.get("by_decoder", error.get("error", "").startswith("The decoder "))
 
 
+def with_later_fields(sample: Line, gen_length: int) -> Line:
+    """Without `ended`, an answer is taken to have ended unless it fills all that was written."""
+    ended = sample["answer_tokens"] < min(gen_length, sample["committed_tokens"])
+    return {"ended": ended, "candidates": 0, "shadows": 0, "remasked": 0, "edits": 0} | sample
+
+
 def commonest(setups: Iterable[Setup]) -> Setup | None:
     """Of two that are equally common, the one that comes last."""
     counts = Counter(reversed(list(setups)))
@@ -64,7 +70,8 @@ class RunData:
         order = list(run.read(ITEMS) | stored if only is None else only)[:limit]
         errors = {id: line for id, line in run.read(ERRORS).items() if id not in stored}
         tried = list(takewhile(lambda id: id in stored or id in errors, order))
-        samples = {id: stored[id] for id in tried if id in stored}
+        gen_length = run.manifest["config"]["gen_length"]
+        samples = {id: with_later_fields(stored[id], gen_length) for id in tried if id in stored}
         failed = {id: errors[id] for id in tried if id in errors and is_decoders_fault(errors[id])}
 
         outcomes, traces = run.read(VERDICTS), run.read(TRACES)

@@ -1,6 +1,6 @@
 """Whether a run's timings can be trusted: its stalls, and which were taken in turn."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from statistics import median_low
@@ -10,6 +10,9 @@ from dllm_bench.metrics.run_data import RunData, commonest
 from dllm_bench.store.folder import RunFolder
 from dllm_bench.store.jsonl import Line
 
+DEVICE_CLOCK = "device_seconds"
+WALL_CLOCK = "decode_seconds"
+CLOCK_NAMES = {DEVICE_CLOCK: "device", WALL_CLOCK: "wall"}
 SLOW_ITEM_FACTOR = 2
 LEAST_STALLED_SHARE = 0.05  # of an item's time
 # A ratio rests on the answers that were timed in turn, if they are this many or this share.
@@ -33,11 +36,10 @@ def stalled_keys(samples: Mapping[str, Line], is_timed: bool = True) -> list[str
     ]
 
 
-def stall_counts(run: RunData) -> dict[str, int]:
-    return {
-        "retimed_items": sum("discarded_seconds" in timing for timing in run.timings.values()),
-        "stalled_items": len(stalled_keys(run.timings, run.is_timed)),
-    }
+def pass_clock(timings: Iterable[Line]) -> str:
+    """The field with the time of passes: the device's own clock, if every timing has it."""
+    has_device_clock = [DEVICE_CLOCK in timing for timing in timings]
+    return DEVICE_CLOCK if has_device_clock and all(has_device_clock) else WALL_CLOCK
 
 
 def were_opened_together(runs: Sequence[RunData | RunFolder]) -> bool:

@@ -1,61 +1,14 @@
-"""A run's own metrics. Ratios divide sums over items. A metric that does not apply is None."""
+"""What a run holds and how it was made: the counts and conditions that are no measures."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
 from typing import Any
 
 from dllm_bench.metrics.likeness import graders_of, judges_of
+from dllm_bench.metrics.promotion import blocks
 from dllm_bench.metrics.run_data import RunData
-from dllm_bench.store.jsonl import Line
+from dllm_bench.metrics.timing import CLOCK_NAMES, DEVICE_CLOCK, pass_clock, stalled_keys
 
-DEVICE_CLOCK = "device_seconds"
 EXTRA_WORK = ("candidates", "shadows", "remasked", "edits")
-
-
-def ratio(top: float | None, bottom: float | None) -> float | None:
-    return top / bottom if top is not None and bottom else None
-
-
-def total(lines: Iterable[Line], key: str) -> float:
-    return sum(line[key] for line in lines)
-
-
-def rate(lines: Collection[Line], top: str, bottom: str) -> float | None:
-    return ratio(total(lines, top), total(lines, bottom))
-
-
-def mean(values: Collection[float]) -> float | None:
-    return ratio(sum(values), len(values))
-
-
-def percentage(flags: Iterable[bool]) -> float | None:
-    return mean([100.0 * flag for flag in flags])
-
-
-def pass_clock(*runs: RunData) -> str:
-    """The key for the time of passes: the device's own clock, if every sample has it."""
-    samples = [sample for run in runs for sample in run.samples.values()]
-    return DEVICE_CLOCK if samples and all(DEVICE_CLOCK in s for s in samples) else "decode_seconds"
-
-
-def clock_name(*runs: RunData) -> str:
-    return "device" if pass_clock(*runs) == DEVICE_CLOCK else "wall"
-
-
-def outside_device(run: RunData) -> float | None:
-    """The percent of wall time in which the device ran no pass."""
-    if pass_clock(run.with_samples(run.timings)) != DEVICE_CLOCK:
-        return None
-    timings = run.timings.values()
-    busy = total(timings, DEVICE_CLOCK) + sum(t.get("encoder_device_seconds", 0) for t in timings)
-    return max(0.0, 100 * (1 - busy / total(timings, "seconds")))
-
-
-def is_cut_off(sample: Line, gen_length: int) -> bool:
-    """A sample that was stored without `ended` is cut off if its answer fills what was written."""
-    if "ended" in sample:
-        return not sample["ended"]
-    return sample["answer_tokens"] >= min(gen_length, sample["committed_tokens"])
 
 
 def grader_text(run: RunData) -> str:
@@ -64,16 +17,11 @@ def grader_text(run: RunData) -> str:
     return f"{text}, answered by {judges}" if judges else text
 
 
-def quality(run: RunData) -> dict[str, Any]:
-    samples, verdicts = run.samples.values(), run.verdicts.values()
-    gen_length = run.manifest["config"]["gen_length"]
+def item_totals(run: RunData) -> dict[str, Any]:
     return {
-        "n": len(samples) + len(run.failed),
+        "n": len(run.samples) + len(run.failed),
         "graded": len(run.scored),
-        "empty_rate": percentage(not sample["text"].strip() for sample in samples),
-        "cut_off_rate": percentage(is_cut_off(sample, gen_length) for sample in samples),
-        "unparsed_rate": percentage(verdict["extracted"] is None for verdict in verdicts),
-        "error_rate": ratio(100 * run.errors, run.asked),
+        "error_rate": 100 * run.errors / run.asked if run.asked else None,
         "errors": run.errors,
         "undecoded": run.undecoded,
         "decoder_errors": len(run.failed),
@@ -83,35 +31,51 @@ def quality(run: RunData) -> dict[str, Any]:
     }
 
 
-def speed(run: RunData) -> dict[str, Any]:
-    samples, clocked = run.samples.values(), run.with_samples(run.timings)
-    by_kind: Counter[str] = Counter()
+def work_totals(run: RunData) -> dict[str, int | None]:
+    """A kind of work that the decoder never does has no total."""
+    samples = run.samples.values()
+    passes_by_kind: Counter[str] = Counter()
     for sample in samples:
-        by_kind.update(sample["passes_by_kind"] | sample["encoder_passes"])
-    timings = list(run.timings.values())
-    timed = timings if run.is_timed else []
-    batched = [] if run.is_timed else timings
+        passes_by_kind.update(sample["passes_by_kind"] | sample["encoder_passes"])
     return {
-        "tpf": rate(samples, "answer_tokens", "passes"),
-        "tpf_serving": rate(samples, "answer_tokens", "serving_passes"),
-        "tpf_canvas": rate(samples, "committed_tokens", "passes"),
-        "tps": rate(timed, "answer_tokens", "seconds"),
-        "decode_tps": rate(timed, "answer_tokens", pass_clock(clocked)),
-        "pass_clock": clock_name(clocked),
-        "outside_device": outside_device(run),
-        "throughput": rate(batched, "answer_tokens", "seconds"),
-        "decoder_overhead": ratio(
-            100 * (total(timed, "decode_seconds") - total(timed, "model_seconds")),
-            total(timed, "model_seconds"),
-        ),
-        "answer_tokens": total(samples, "answer_tokens"),
-        "passes": total(samples, "passes"),
-        "positions_per_token": rate(samples, "computed_positions", "answer_tokens"),
-        # Samples from before these were counted lack the keys.
-        **{key: sum(sample.get(key, 0) for sample in samples) or None for key in EXTRA_WORK},
-        **{f"passes_{kind}": count for kind, count in by_kind.items()},
+        "answer_tokens": sum(sample["answer_tokens"] for sample in samples),
+        "passes": sum(sample["passes"] for sample in samples),
+        "blocks": sum(map(blocks, samples)) or None,
+        **{key: sum(sample[key] for sample in samples) or None for key in EXTRA_WORK},
+        **{f"passes_{kind}": count for kind, count in passes_by_kind.items()},
+    }
+
+
+def trace_totals(run: RunData) -> dict[str, Any]:
+    traces = run.traces.values()
+    if not traces:
+        return {"flip_pairs": None, "flip_scope": None}
+    is_block_only = any(trace["block_only"] for trace in traces)
+    return {
+        "flip_pairs": sum(trace["pairs"] for trace in traces),
+        "flip_scope": "block" if is_block_only else "all",
+    }
+
+
+def outside_device(run: RunData) -> float | None:
+    """The percent of wall time in which the device ran no pass."""
+    timings = run.timings.values()
+    if pass_clock(timings) != DEVICE_CLOCK:
+        return None
+    busy = sum(line[DEVICE_CLOCK] + line.get("encoder_device_seconds", 0) for line in timings)
+    wall = sum(line["seconds"] for line in timings)
+    return max(0.0, 100 * (1 - busy / wall))
+
+
+def timing_conditions(run: RunData) -> dict[str, Any]:
+    timings = run.timings.values()
+    return {
         "device": run.device,
         "release": run.setup.release if run.setup else None,
         "batch_size": run.setup.batch_size if run.setup else run.asked_batch_size,
         "timed_n": len(timings),
+        "pass_clock": CLOCK_NAMES[pass_clock(timings)],
+        "outside_device": outside_device(run),
+        "retimed_items": sum("discarded_seconds" in line for line in timings),
+        "stalled_items": len(stalled_keys(run.timings, run.is_timed)),
     }

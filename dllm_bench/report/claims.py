@@ -1,64 +1,92 @@
-"""A paper's claims as they are stored beside its grids. docs/verdicts.md explains the keys."""
+"""The verdicts on the stored claims, as claims.csv and as text."""
 
+import logging
+from dataclasses import fields
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any
 
-from pydantic import Field, field_validator, model_validator
+import pandas as pd
 
-from dllm_bench.metrics.quantities import QUANTITIES
-from dllm_bench.options import Options
-from dllm_bench.report.files import write_file
+from dllm_bench.errors import StorageError
+from dllm_bench.metrics.claims.evidence import EvidenceReader
+from dllm_bench.metrics.claims.layout import SUFFIX, PaperClaims
+from dllm_bench.metrics.claims.verdicts import (
+    SUBSTITUTED_MODELS,
+    TOY_MODELS,
+    ClaimVerdict,
+    numbers_of,
+    own_verdicts,
+    verdict_on_claim,
+)
+from dllm_bench.report.files import csv_text
+from dllm_bench.store.files import read_versioned, write_file
+from dllm_bench.words import comma_list, counted
 
-FORMAT_VERSION = 1
-SUFFIX = ".claims.json"
-
-
-class ClaimTest(Options):
-    """One inequality, which must be true for each of its models, and on each task or their mean."""
-
-    table: str  # the name of its grid
-    metric: str
-    method: str
-    against: str | None = None  # with None, the bounds are on the method's own value
-    above: float | None = None
-    below: float | None = None
-    over: Literal["each", "mean"] = "each"
-    models: list[str]
-    tasks: list[str]
-
-    @field_validator("metric")
-    @classmethod
-    def _is_known(cls, metric: str) -> str:
-        if metric not in QUANTITIES:
-            raise ValueError(f"{metric} is not a metric")
-        return metric
-
-    @model_validator(mode="after")
-    def _can_be_true(self) -> Self:
-        if self.above is None and self.below is None:
-            raise ValueError("it needs a bound, as `above` or `below`")
-        if self.above is not None and self.below is not None and self.above >= self.below:
-            raise ValueError("`above` must be less than `below`")
-        bounds = [bound for bound in (self.above, self.below) if bound is not None]
-        if self.against and QUANTITIES[self.metric].is_ratio and min(bounds) <= 0:
-            raise ValueError(f"{self.metric} is compared as a ratio, so equal values give 1, not 0")
-        if self.method == self.against:
-            raise ValueError(f"it compares {self.method} with itself")
-        return self
+logger = logging.getLogger(__name__)
+COLUMNS = [column.name for column in fields(ClaimVerdict) if column.name != "measured"]
+COMPARISON_COLUMNS = ["paper", "claim", "comparison", "verdict", "estimate", "low", "high", "items"]
+COMPARISON_COLUMNS += ["about", "folder"]
 
 
-class Claim(Options):
-    claim: str = Field(min_length=1)
-    published: str = ""
-    tests: list[ClaimTest] = Field(min_length=1)
+def write_csv(file: Path, rows: list[dict[str, Any]], columns: list[str]) -> None:
+    frame = pd.DataFrame(rows, columns=columns).astype({"items": "Int64"})
+    write_file(file, csv_text(frame))
 
 
-class PaperClaims(Options):
-    format_version: int = FORMAT_VERSION
-    paper: str
-    is_tiny: bool = False
-    claims: list[Claim]
+def write_claims(root: Path) -> tuple[list[ClaimVerdict], int]:
+    """Returns the verdicts on all the claims below `root`, and the number of unreadable files."""
+    files = sorted(root.rglob(f"*{SUFFIX}"))
+    verdicts = []
+    comparisons = []
+    unreadable = 0
+    for file in files:
+        try:
+            paper = read_versioned(file, PaperClaims)
+        except StorageError as error:
+            logger.warning("Left out of the report: %s", error)
+            unreadable += 1
+            continue
+        reader = EvidenceReader(file.parent, paper.paper)
+        folder = file.parent.relative_to(root).as_posix()
+        for claim in paper.claims:
+            evidence = reader.for_claim(claim)
+            row = verdict_on_claim(paper, claim, evidence, folder)
+            verdicts.append(row)
+            for measured, verdict in zip(evidence.measured, own_verdicts(evidence), strict=True):
+                comparisons.append(vars(row) | numbers_of(measured) | {"verdict": verdict})
+    if files:
+        write_csv(root / "claims.csv", [vars(row) for row in verdicts], COLUMNS)
+        write_csv(root / "tables/claim-comparisons.csv", comparisons, COMPARISON_COLUMNS)
+    return verdicts, unreadable
 
-    def save(self, folder: Path) -> None:
-        name = f"{self.paper}-tiny" if self.is_tiny else self.paper
-        write_file(folder / f"{name}{SUFFIX}", self.model_dump_json(indent=1) + "\n")
+
+def evidence_lines(row: ClaimVerdict) -> list[str]:
+    lines = []
+    if row.estimate is not None:
+        interval = "" if row.low is None else f" [{row.low:z.4g}, {row.high:z.4g}]"
+        items = counted(row.items or 0, "item")
+        lines.append(f"Ours: {row.estimate:z.4g}{interval} on {items}: {row.comparison}.")
+    if row.comparisons > 1:
+        lines.append(
+            f"That is the least favourable of its {row.comparisons} comparisons. "
+            f"Comparisons that hold: {row.comparisons_held}."
+        )
+    labelled = {"Published": row.published, "Undecided because": row.reason, "Note": row.caveats}
+    return lines + [f"{label}: {text}." for label, text in labelled.items() if text]
+
+
+def verdict_text(row: ClaimVerdict) -> str:
+    is_other = row.about in (TOY_MODELS, SUBSTITUTED_MODELS)
+    return f"{row.verdict} for {row.about}" if is_other else row.verdict
+
+
+def claims_notes(verdicts: list[ClaimVerdict]) -> list[str]:
+    notes = [
+        f"Verdicts for {models} say nothing about the models in the paper."
+        for models in (TOY_MODELS, SUBSTITUTED_MODELS)
+        if any(row.about == models for row in verdicts)
+    ]
+    hardware = comma_list(row.hardware for row in verdicts if row.hardware)
+    if hardware:
+        notes.append(f"Brackets are paired 95% intervals over items. Hardware: {hardware}.")
+    return notes

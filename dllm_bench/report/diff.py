@@ -10,10 +10,11 @@ from tabulate import tabulate
 
 from dllm_bench.metrics.changes import ItemChanges
 from dllm_bench.metrics.likeness import unlike_settings
-from dllm_bench.report.markup import counted, estimate_text, visible
-from dllm_bench.report.remarks import about_items
-from dllm_bench.report.terminal import paragraph, terminal_width
+from dllm_bench.metrics.remarks import about_items
+from dllm_bench.report.tables.markup import estimate_text, visible
+from dllm_bench.report.tables.terminal import paragraph, terminal_width
 from dllm_bench.store.folder import RunFolder
+from dllm_bench.words import counted
 
 MARK = "▶"
 ABSENT = "(none)"

@@ -7,11 +7,13 @@ from typing import Any
 import pandas as pd
 
 from dllm_bench.errors import StorageError
-from dllm_bench.metrics.estimates import CORRECT, further_scores_by_key, scores_by_key
+from dllm_bench.metrics.contrasts import value_on
+from dllm_bench.metrics.definitions import MEASURES
 from dllm_bench.metrics.likeness import decoder_options
 from dllm_bench.metrics.run_data import RunData
-from dllm_bench.metrics.totals import ratio
-from dllm_bench.report.summary import describe, folder_of, readable_runs, summary_frame
+from dllm_bench.metrics.scores import CORRECT, further_scores_by_key, scores_by_key
+from dllm_bench.metrics.summary import describe, folder_of
+from dllm_bench.report.summary import readable_runs, summary_frame
 from dllm_bench.store.folder import ERRORS, ITEMS, VERDICTS, RunFolder
 
 OF_RUN = ["model", "decoder", "task", "options", "protocol", "seed", "run"]
@@ -37,7 +39,7 @@ def item_rows(run: RunFolder, root: Path) -> Iterator[dict[str, Any]]:
             sample, verdict = samples[id], verdicts.get(id, {})
             row |= {key: sample[key] for key in OF_SAMPLE}
             row |= {key: verdict.get(key) for key in ("extracted", "error")}
-            yield row | {"tpf": ratio(sample["answer_tokens"], sample["passes"])}
+            yield row | {"tpf": value_on([sample], MEASURES["tpf"])}
         elif id in errors:
             yield row | {"error": errors[id].get("error")}
 

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from dllm_bench.hashing import digest
-from dllm_bench.report.grid import SUFFIX, read_grid
-from dllm_bench.report.results import Result, Results, measure
-from dllm_bench.report.summary import readable_runs, summary_rows
-from dllm_bench.report.sweeps import sweep_grid
-from dllm_bench.report.tables import cell_record
+from dllm_bench.metrics.summary import summary_rows
+from dllm_bench.metrics.tables.grid import SUFFIX, read_grid
+from dllm_bench.metrics.tables.results import Result, Results, measure
+from dllm_bench.metrics.tables.sweeps import sweep_grid
+from dllm_bench.report.summary import readable_runs
+from dllm_bench.report.tables.layout import cell_record
 from dllm_bench.report.tracking import Figure
 from dllm_bench.report.wandb_config import PublicRun, public_model
 from dllm_bench.store.folder import RunFolder
@@ -57,8 +58,8 @@ def public_results(results: Results) -> Results:
 
 
 def draw(results: Results, folder: Path) -> list[Figure]:
-    from dllm_bench.report.examples import traced_examples
     from dllm_bench.report.figures import write_figures
+    from dllm_bench.report.replay.examples import traced_examples
 
     public = public_results(results)
     return list(map(Figure.of, write_figures(public, traced_examples(public), folder)))

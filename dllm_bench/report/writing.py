@@ -8,18 +8,20 @@ import pandas as pd
 from filelock import FileLock
 
 from dllm_bench.errors import StorageError
-from dllm_bench.report import tables
-from dllm_bench.report.claim_verdicts import ClaimVerdict, write_claims
-from dllm_bench.report.examples import TracedExample, traced_examples
+from dllm_bench.metrics.claims.verdicts import ClaimVerdict
+from dllm_bench.metrics.tables.grid import SUFFIX, Grid, read_grid
+from dllm_bench.metrics.tables.results import Results, measure
+from dllm_bench.metrics.tables.sweeps import sweep_grid
+from dllm_bench.report.claims import write_claims
 from dllm_bench.report.figures import write_figures
-from dllm_bench.report.files import write_file, write_tables
+from dllm_bench.report.files import write_tables
 from dllm_bench.report.frontier.writing import FrontierSection, write_frontiers
-from dllm_bench.report.grid import SUFFIX, Grid, read_grid
-from dllm_bench.report.markup import Column, Table, latex_document
-from dllm_bench.report.page import Section, render_page
-from dllm_bench.report.results import Results, measure
+from dllm_bench.report.page.render import Section, render_page
+from dllm_bench.report.replay.examples import TracedExample, traced_examples
 from dllm_bench.report.summary import write_summary
-from dllm_bench.report.sweeps import sweep_grid
+from dllm_bench.report.tables import layout
+from dllm_bench.report.tables.markup import Column, Table, latex_document
+from dllm_bench.store.files import write_file
 from dllm_bench.store.folder import RunFolder
 from dllm_bench.store.writer import storage_errors
 
@@ -73,8 +75,8 @@ def answer_rows(example: TracedExample) -> list[tuple[str, ...]]:
 
 def write_section(results: Results, root: Path) -> Section:
     grid, examples = results.grid, traced_examples(results)
-    shown = [tables.main_table(results), tables.paired_table(results)]
-    write_tables(root / "tables" / grid.name, shown, tables.to_frame(results))
+    shown = [layout.main_table(results), layout.paired_table(results)]
+    write_tables(root / "tables" / grid.name, shown, layout.to_frame(results))
     if answers := [answer_rows(example) for example in examples]:
         table = Table(
             f"{grid.title}: the answers to the replayed prompts",

@@ -9,8 +9,8 @@ from typing import Any
 from dllm_bench.config.point import SweepPoint, check_keys
 from dllm_bench.config.spec import RunSpec
 from dllm_bench.errors import ConfigError, StorageError
+from dllm_bench.metrics.tables.grid import MEAN, SUFFIX, Cell, Grid, read_grid
 from dllm_bench.models.spec import ModelSpec
-from dllm_bench.report.grid import MEAN, SUFFIX, Cell, Grid, read_grid
 from dllm_bench.reproduce.papers import LISTS, Choices, PaperTable, ReproduceOptions
 
 BATCH_SIZE, TRACED_ITEMS = 16, 8

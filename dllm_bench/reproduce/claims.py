@@ -8,10 +8,11 @@ from pydantic import Field
 
 from dllm_bench.config.compose import group_config
 from dllm_bench.errors import ConfigError, unknown
-from dllm_bench.metrics.quantities import QUANTITIES, applies_to
+from dllm_bench.metrics.claims.layout import Claim, ClaimTest, PaperClaims
+from dllm_bench.metrics.claims.verdicts import TOY_MODELS
+from dllm_bench.metrics.definitions import MEASURES, applies_to
 from dllm_bench.options import Options
-from dllm_bench.report.claim_verdicts import TOY_MODELS, claims_notes, evidence_lines, verdict_text
-from dllm_bench.report.claims import Claim, ClaimTest, PaperClaims
+from dllm_bench.report.claims import claims_notes, evidence_lines, verdict_text
 from dllm_bench.report.writing import Report
 from dllm_bench.reproduce.papers import NOT_TABLES, PaperTable, ReproduceOptions
 
@@ -46,7 +47,7 @@ def resolve_test(test: WrittenTest, grid: str, table: PaperTable, is_tiny: bool)
         against = next(iter(table.methods))
     methods = [method for method in (test.method, against) if method is not None]
     for what, names, valid in (
-        ("metric", [test.metric], list(QUANTITIES)),
+        ("measure", [test.metric], list(MEASURES)),
         ("method", methods, list(table.methods)),
         ("model", test.models or [], list(table.models)),
         ("task", test.tasks or [], list(table.tasks)),
@@ -56,7 +57,9 @@ def resolve_test(test: WrittenTest, grid: str, table: PaperTable, is_tiny: bool)
     models = [
         m for m in test.models or table.models if not {*methods} & {*table.without.get(m, [])}
     ]
-    tasks = [t for t in test.tasks or table.tasks if applies_to(test.metric, table.tasks[t].score)]
+    measure = MEASURES[test.metric]
+    named_tasks = test.tasks or list(table.tasks)
+    tasks = [task for task in named_tasks if applies_to(measure, table.tasks[task].score)]
     if not models:
         raise ConfigError(f"None of its models has {' and '.join(methods)}.")
     # The toy models write no stories, which leaves such a claim undecided at tiny scale.

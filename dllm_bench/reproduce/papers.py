@@ -12,10 +12,11 @@ from dllm_bench.config.overrides import parse_override, single_values
 from dllm_bench.config.spec import CommandSettings
 from dllm_bench.config.values import interpolate
 from dllm_bench.errors import ConfigError, unknown
-from dllm_bench.metrics.estimates import CORRECT
+from dllm_bench.metrics.definitions import MeasureName
+from dllm_bench.metrics.scores import CORRECT
+from dllm_bench.metrics.tables.grid import MEAN, FigureName
 from dllm_bench.models.files import BUILTIN_PREFIX
 from dllm_bench.options import Options
-from dllm_bench.report.grid import MEAN, FigureName, Metric
 
 PAPERS = ("eb_decode", "lsp", "oba")
 FILTERS = ("model", "task", "decoder")
@@ -45,7 +46,7 @@ class PaperTable(Options):
     mean: bool = False
     mean_unlike: str | None = None
     denoising_only: bool = False
-    columns: list[Metric]
+    columns: list[MeasureName]
     figures: list[FigureName] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
     # By task and method: for each model in turn, a value for each column.
@@ -66,7 +67,7 @@ class PaperTable(Options):
                     raise ValueError(f"{task}, {method} needs a value for each model and column")
         return self
 
-    def published_for(self, model: str, task: str, method: str) -> dict[Metric, float]:
+    def published_for(self, model: str, task: str, method: str) -> dict[MeasureName, float]:
         by_model = self.published.get(task, {}).get(method)
         values = (by_model and by_model[list(self.models).index(model)]) or []
         return {

@@ -2,8 +2,8 @@
 
 from tabulate import tabulate
 
-from dllm_bench.report.results import Results
-from dllm_bench.report.tables import listed_table
+from dllm_bench.metrics.tables.results import Results
+from dllm_bench.report.tables.layout import listed_table
 from dllm_bench.reproduce.cells import PlannedCell, PlannedTable
 
 

@@ -18,8 +18,8 @@ from dllm_bench.config.groups import names_in
 from dllm_bench.config.knobs import file_knob
 from dllm_bench.config.pairs import decoder_class
 from dllm_bench.config.sweep import resolve_runs
+from dllm_bench.metrics.frontier.layout import CurveLayout, FrontierLayout, PanelLayout, Setting
 from dllm_bench.report.figures.palette import FIXED
-from dllm_bench.report.frontier.layout import CurveLayout, FrontierLayout, PanelLayout, Setting
 from dllm_bench.report.frontier.writing import write_frontiers
 from dllm_bench.runs.budget import Budget
 

@@ -16,7 +16,9 @@ from dllm_bench.engine.results import Prompt
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.engine.uniform.canvas import BlockPrediction
 from dllm_bench.engine.uniform.sequence import UniformSequence
-from dllm_bench.metrics.promotion import block_diagnostics, fit_alpha
+from dllm_bench.metrics.contrasts import value_on
+from dllm_bench.metrics.definitions import BLOCKS
+from dllm_bench.metrics.promotion import solve_alpha
 from dllm_bench.models.card import UniformCard
 from dllm_bench.models.gemma_reader import SAMPLER_DEFAULTS
 
@@ -143,13 +145,20 @@ def test_block_diagnostics_by_hand(tiny):
     driver.serve([0.0, 0.0, 1.0, 3.0])
     driver.serve(SETTLED)
     result = driver.sequence.result()
-    assert block_diagnostics([vars(result)]) == {
-        "blocks": 2,
+    sample = vars(result) | {"id": "the item"}
+    assert {measure.name: value_on([sample], measure) for measure in BLOCKS} == {
         "passes_per_block": 2.5,
         **{"live_1": 40, "live_2": 60, "live_3": 0, "live_4": 0},
         **{"promoted_final_on_entry": 50, "promoted_final": 75, "promoted_survival": 100},
         **{"fresh_final": 25, "fresh_survival": 50},
     }
+
+
+def fit_alpha(blocks, passes, native_passes):
+    """`blocks` has each answer's number of blocks."""
+    reached = [sum(count > block for count in blocks) for block in range(max([1, *blocks]))]
+    [alpha] = solve_alpha(np.array([reached], float), np.array([passes / native_passes]))
+    return None if np.isnan(alpha) else alpha
 
 
 @pytest.mark.parametrize(

@@ -4,20 +4,22 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dllm_bench.metrics.decisions import Comparison, Contrast, contrast, decide, mean_contrast
-from dllm_bench.metrics.quantities import QUANTITIES
+from dllm_bench.metrics.contrasts import Contrast, contrast, mean_contrast
+from dllm_bench.metrics.decisions import Comparison, decide
+from dllm_bench.metrics.definitions import MEASURES
+from dllm_bench.metrics.measure import Scale
 from scripts.simulate_claims import SCENARIOS, measure, verdict_shares
 
 
 def known(centre, error=1.0, items=1000):
-    return Contrast(centre, error, items - 1, items, is_ratio=False)
+    return Contrast(centre, error, items - 1, items, Scale())
 
 
 def test_the_error_is_the_paired_one_with_four_unusual_items_more():
     ours, theirs = np.random.default_rng(0).integers(3, 6, (2, 50)).astype(float)
     sides = ({"score": side, "answers": np.ones(50)} for side in (ours, theirs))
-    found = contrast(QUANTITIES["judge_score"], *sides)
-    assert found.centre == pytest.approx(np.mean(ours - theirs))
+    found = contrast(MEASURES["judge_score"], *sides)
+    assert found.value == pytest.approx(np.mean(ours - theirs))
     assert found.error**2 == pytest.approx(stats.sem(ours - theirs) ** 2 + 4 * (4 / 50) ** 2)
 
 

@@ -5,9 +5,9 @@ import pytest
 from scipy.optimize import isotonic_regression
 from scipy.special import expit
 
-from dllm_bench.metrics.aup import aup, aup_with_ceiling
-from dllm_bench.metrics.bends import gaps_to_fill, slow_to_fast, value_between
-from dllm_bench.metrics.frontier import Curve, Rate, crossing, measure_curves
+from dllm_bench.metrics.frontier.aup import aup, aup_with_ceiling
+from dllm_bench.metrics.frontier.bends import gaps_to_fill, slow_to_fast, value_between
+from dllm_bench.metrics.frontier.bootstrap import Curve, Rate, crossing, measure_curves
 
 TOLERANCE, BASELINE, STEEPNESS = 3, 0.8, 0.5
 GRIDS = np.linspace(1.5, 6.5, 5), np.linspace(1.5, 6.5, 15)
@@ -70,8 +70,8 @@ def true_accuracy(speeds, middle):
     return BASELINE * expit((middle - speeds) / STEEPNESS)
 
 
-def simulated_scores(random, items, middles):
-    """Each item breaks at a speed of its own, and a fifth of the answers are decided anew."""
+def simulated_scores(random, items, middles, churn=0.2):
+    """Each item breaks at a speed of its own, and a share `churn` of the answers is decided anew."""
     baseline, breaks_after = random.random(items) < BASELINE, random.logistic(0, STEEPNESS, items)
     tokens = random.uniform(50, 150, items)
     passes = tokens * random.uniform(0.6, 1.4, items)
@@ -79,7 +79,7 @@ def simulated_scores(random, items, middles):
     for speeds, middle in zip((grid[:, None] for grid in GRIDS), middles, strict=True):
         anew, luck = random.random((2, len(speeds), items))
         usual = baseline & (middle + breaks_after > speeds)
-        right = np.where(anew < 0.2, luck < true_accuracy(speeds, middle), usual)
+        right = np.where(anew < churn, luck < true_accuracy(speeds, middle), usual)
         rate = Rate(np.tile(tokens, (len(speeds), 1)), passes / speeds)
         curves.append(Curve(str(len(speeds)), right * 1.0, rate))
     return [own.scores for own in measure_curves(curves, baseline * 1.0, TOLERANCE)]
@@ -102,6 +102,33 @@ def test_intervals_cover_the_truth_and_equal_decoders_are_not_ranked_apart(items
     # 40 items cannot rule out a loss of 3 points, so their intervals are rightly cautious.
     assert items == 40 or all(coverage <= 0.98)
     assert all(np.mean(apart, axis=0) <= 0.05)
+
+
+@pytest.mark.parametrize("items", [115, 500])
+@pytest.mark.parametrize("churn", [0, 0.2])
+def test_an_interval_lies_on_either_side_of_the_truth_in_at_most_4_percent(items, churn):
+    random = np.random.default_rng(items)
+    too_high, too_low = [], []
+    for middle in random.uniform(4, 5.25, 200):
+        speed = middle - STEEPNESS * np.log(100 * BASELINE / TOLERANCE - 1)
+        for scores in simulated_scores(random, items, (middle, middle), churn):
+            low, high = np.quantile(scores["matched_tpf"].draws, [0.025, 0.975])
+            too_high.append(low > speed)
+            too_low.append(high < speed)
+    assert np.mean(too_high) <= 0.04
+    assert np.mean(too_low) <= 0.04
+
+
+def test_on_few_items_it_names_the_tolerance_and_the_items_that_would_decide():
+    def measured(items, tolerance):
+        curve = curve_of([100, 0], [2, 4], items)
+        return measure_curves([curve], np.ones(items), tolerance)[0]
+
+    few = measured(40, tolerance=2)
+    assert few.scores["matched_tpf"].estimate.low == 0
+    assert measured(40, few.least_tolerance + 0.1).scores["matched_tpf"].estimate.low > 0
+    assert measured(40, few.least_tolerance - 0.1).scores["matched_tpf"].estimate.low == 0
+    assert measured(few.items_needed, tolerance=2).scores["matched_tpf"].estimate.low > 0
 
 
 def test_more_settings_before_a_cliff_are_no_advantage():

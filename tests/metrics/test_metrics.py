@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -6,7 +7,10 @@ from commandline import read_jsonl, write_jsonl
 from scripted import answering, scripted, use_in_runs, with_confidences
 
 from dllm_bench import generate, load_decoder
-from dllm_bench.metrics.dynamics import curves, dynamics
+from dllm_bench.metrics.contrasts import value_on
+from dllm_bench.metrics.definitions import MEASURES
+from dllm_bench.metrics.stages import stage_curves
+from dllm_bench.metrics.totals import trace_totals
 from dllm_bench.metrics.traces import trace_counts
 
 BOTH = ("-m", "decoder=vanilla,fast_dllm", "task=sudoku", "limit=2")
@@ -137,23 +141,20 @@ def test_flips_and_delays_by_hand(tiny):
 
     [result] = generate(scripted(tiny, script), load_decoder("vanilla"), [[10]], 8, trace=True)
     counts = trace_counts(result.trace, result.token_ids[:4])
-    assert dynamics([counts]) == pytest.approx(
-        {
-            # Passes 1 to 3 start at 25, 50 and 75% of the answer, and flip 1 of 3, 2 of 2, 0 of 1.
-            **{"flip_rate": 50, "flip_rate_overall": 50, "flip_pairs": 6, "flip_scope": "all"},
-            # Of the canvas, passes 2 to 6 do, with 6 + 5 + 4 + 3 + 2 pairs.
-            "flip_rate_canvas": 10,
-            # The four first hold their final tokens at passes 0, 0, 0 and 2.
-            **{
-                "delay": (0 + 1 + 2 + 1) / 4,
-                "delay_1": 75,
-                "delay_3": 0,
-                "delay_5": 0,
-                "delay_10": 0,
-            },
-        }
-    )
-    stages = {row["completion"]: row for row in curves([counts]) if row["passes"]}
+    line = counts | {"id": "the item"}
+    expected = {
+        # Passes 1 to 3 start at 25, 50 and 75% of the answer, and flip 1 of 3, 2 of 2, 0 of 1.
+        **{"flip_rate": 50, "flip_rate_overall": 50},
+        # Of the canvas, passes 2 to 6 do, with 6 + 5 + 4 + 3 + 2 pairs.
+        "flip_rate_canvas": 10,
+        # The four first hold their final tokens at passes 0, 0, 0 and 2.
+        "delay": (0 + 1 + 2 + 1) / 4,
+        **{"delay_1": 75, "delay_3": 0, "delay_5": 0, "delay_10": 0},
+    }
+    assert {name: value_on([line], MEASURES[name]) for name in expected} == pytest.approx(expected)
+    run = SimpleNamespace(traces={"the item": line})
+    assert trace_totals(run) == {"flip_pairs": 6, "flip_scope": "all"}
+    stages = {row["completion"]: row for row in stage_curves(run) if row["passes"]}
     assert {at: row["flip_rate"] for at, row in stages.items()} == pytest.approx(
         {0: None, 0.2: 100 / 3, 0.5: 100, 0.7: 0}
     )

@@ -7,9 +7,9 @@ import pytest
 from made_up_runs import edit_log, fail_items, write_table
 from scipy import stats
 
-from dllm_bench.report.claim_verdicts import write_claims
-from dllm_bench.report.claims import Claim, ClaimTest, PaperClaims
-from dllm_bench.report.grid import SUBSTITUTED
+from dllm_bench.metrics.claims.layout import Claim, ClaimTest, PaperClaims
+from dllm_bench.metrics.tables.grid import SUBSTITUTED
+from dllm_bench.report.claims import write_claims
 
 RIGHT = [1, 0] * 200
 

@@ -9,10 +9,10 @@ from matplotlib.image import imread
 from matplotlib.text import Text
 
 from dllm_bench.metrics.intervals import Estimate
+from dllm_bench.metrics.tables.grid import Cell, Grid
+from dllm_bench.metrics.tables.results import Result, Results
 from dllm_bench.report.figures import measures, save, style
 from dllm_bench.report.figures.palette import FIXED, Series, styles
-from dllm_bench.report.grid import Cell, Grid
-from dllm_bench.report.results import Result, Results
 
 VALUES = {
     "accuracy": Estimate(60, 50, 70),

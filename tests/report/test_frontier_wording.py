@@ -4,10 +4,10 @@ import json
 
 from made_up_runs import write_run
 
-from dllm_bench.report.cell_items import embedded_items
-from dllm_bench.report.frontier.layout import CurveLayout, FrontierLayout, PanelLayout, Setting
+from dllm_bench.metrics.frontier.layout import CurveLayout, FrontierLayout, PanelLayout, Setting
 from dllm_bench.report.frontier.writing import write_frontiers
-from dllm_bench.report.page import items_behind
+from dllm_bench.report.page.cell_items import embedded_items
+from dllm_bench.report.page.render import items_behind
 
 
 def frontier_of_one_item(root):

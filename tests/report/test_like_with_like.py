@@ -6,10 +6,10 @@ from made_up_runs import edit_log, write_sweep_run
 
 from dllm_bench.errors import ConfigError
 from dllm_bench.metrics.baselines import Baselines
-from dllm_bench.report.grid import read_grid
-from dllm_bench.report.objectives import objective_row
-from dllm_bench.report.results import measure
-from dllm_bench.report.sweeps import sweep_grid
+from dllm_bench.metrics.objectives import Objective
+from dllm_bench.metrics.tables.grid import read_grid
+from dllm_bench.metrics.tables.results import measure
+from dllm_bench.metrics.tables.sweeps import sweep_grid
 from dllm_bench.store.folder import find_runs
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -101,7 +101,7 @@ def test_scores_of_two_graders_are_compared_nowhere(bench, ours, theirs):
     assert all("dllm-bench regrade" in text for text in (printed, markdown, diff))
     assert "McNemar" not in diff
     with pytest.raises(ConfigError, match="dllm-bench regrade"):
-        objective_row(mine, vanilla, IDS, ["accuracy_change"])
+        Objective(["accuracy_change"]).values(mine, vanilla, IDS)
 
 
 def test_verdicts_without_a_hash_are_told_apart_by_the_config(bench):
@@ -190,8 +190,8 @@ def test_a_search_uses_the_baseline_that_it_ran_and_only_timings_in_turn(tmp_pat
     vanilla = write_sweep_run(tmp_path, "vanilla", "vanilla", seconds=2.0)
     write_sweep_run(tmp_path, "vanilla-8", "vanilla", options={"block_length": 8}, seconds=5.0)
     mine = write_sweep_run(tmp_path, "mine", "mine", options={"block_length": 8})
-    assert objective_row(mine, vanilla, IDS, ["speedup"])["speedup"] == 2
+    assert Objective(["speedup"]).values(mine, vanilla, IDS) == [2]
     edit_log(tmp_path, "mine", "samples", lambda lines: [s | {"timing_id": "x"} for s in lines])
-    assert objective_row(mine, vanilla, IDS, ["alpha"])["alpha"] == 0
+    assert Objective(["alpha"]).values(mine, vanilla, IDS) == [0]
     with pytest.raises(ConfigError, match="not timed in turn"):
-        objective_row(mine, vanilla, IDS, ["speedup"])
+        Objective(["speedup"]).values(mine, vanilla, IDS)

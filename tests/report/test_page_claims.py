@@ -4,7 +4,7 @@ import pytest
 from browser import CHROMIUM, page_of
 from made_up_runs import write_table
 
-from dllm_bench.report.claims import Claim, ClaimTest, PaperClaims
+from dllm_bench.metrics.claims.layout import Claim, ClaimTest, PaperClaims
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="no chromium on PATH")
 

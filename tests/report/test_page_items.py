@@ -10,10 +10,10 @@ from browser import CHROMIUM, page_of
 from commandline import read_jsonl, write_jsonl
 from made_up_runs import TEMPLATE, edit_log, write_run, write_table
 
-from dllm_bench.report import cell_items
-from dllm_bench.report.markup import CellItems
+from dllm_bench.metrics.behind import CellItems
+from dllm_bench.report.page import cell_items
+from dllm_bench.report.page.stored_answers import expected_answer
 from dllm_bench.report.privacy import WITHHELD, may_publish
-from dllm_bench.report.stored_answers import expected_answer
 
 needs_browser = pytest.mark.skipif(not CHROMIUM, reason="no chromium on PATH")
 LONG_PROMPT = "It begins here.\n\n" + "A solved example.\n\n" * 60 + "What is 6 times 7?"

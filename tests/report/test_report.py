@@ -18,7 +18,7 @@ from scipy import stats
 
 from dllm_bench import load_results
 from dllm_bench.cli import main
-from dllm_bench.report.markup import Column, Table, latex_text, to_markdown
+from dllm_bench.report.tables.markup import Column, Table, latex_text, to_markdown
 from dllm_bench.store.jsonl import decode_line
 
 HOSTILE = '=1+1 </script><script>window.hit=1</script> 50% a|b $x_1$ \\input{x} [a](b) *c* & "中"'

@@ -7,13 +7,14 @@ from made_up_runs import edit_log, fail_items, write_sweep_run, write_table
 from scipy import stats
 
 from dllm_bench import load_results
-from dllm_bench.metrics.comparison import Pair
+from dllm_bench.metrics.definitions import MEASURES
+from dllm_bench.metrics.paired import Pairing
 from dllm_bench.metrics.run_data import RunData
-from dllm_bench.report.grid import read_grid
-from dllm_bench.report.markup import Marked
-from dllm_bench.report.results import measure
-from dllm_bench.report.sweeps import sweep_grid
-from dllm_bench.report.tables import main_table, paired_table
+from dllm_bench.metrics.tables.grid import read_grid
+from dllm_bench.metrics.tables.results import measure
+from dllm_bench.metrics.tables.sweeps import sweep_grid
+from dllm_bench.report.tables.layout import main_table, paired_table
+from dllm_bench.report.tables.markup import Marked
 from dllm_bench.store.folder import RunFolder, find_runs
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -179,11 +180,13 @@ def test_speeds_and_flip_rates_have_bootstrap_intervals(tmp_path):
     assert values["alpha"] == pytest.approx((20 / mean - 1, 20 / high - 1, 20 / low - 1), rel=0.03)
 
 
-def test_on_two_items_the_interval_of_the_fitted_alpha_spans_their_own_fits(tmp_path):
+def test_the_fitted_alpha_of_two_items_lies_between_their_own_fits(tmp_path):
     two_blocks = {"blocks": [{}] * 2}
     native = write_sweep_run(tmp_path, "vanilla", "vanilla", [1, 1], passes=20, **two_blocks)
     mine = write_sweep_run(tmp_path, "mine", "mine", [1, 1], {"promote": True}, **two_blocks)
     edit_log(tmp_path, "mine", "samples", lambda s: [s[0] | {"passes": 14}, s[1] | {"passes": 18}])
     # The baseline takes 10 passes for a block, so two blocks take 10 + (10 - 10 alpha).
-    pair = Pair(RunData.read(RunFolder(mine)), RunData.read(RunFolder(native)))
-    assert pair.alpha_fit() == pytest.approx((0.4, 0.2, 0.6))
+    pairing = Pairing(RunData.read(RunFolder(mine)), RunData.read(RunFolder(native)))
+    alpha = pairing.measure(MEASURES["alpha_fit"]).contrast.estimate
+    assert alpha.value == pytest.approx(0.4)
+    assert alpha.low < 0.2 and alpha.high > 0.6

@@ -15,8 +15,8 @@ from servers import serving
 from wandb.proto.wandb_internal_pb2 import Record
 
 from dllm_bench.config.spec import WandbSettings
+from dllm_bench.metrics.tables.grid import read_grid
 from dllm_bench.report import figures, tracking
-from dllm_bench.report.grid import read_grid
 from dllm_bench.report.summary import readable_runs
 from dllm_bench.report.wandb_uploads import run_uploads
 from dllm_bench.report.writing import write_report

@@ -5,9 +5,9 @@ import pytest
 from made_up_runs import edit_log, fail_items, write_table
 from reproducing import reproduce, table
 
-from dllm_bench.report.grid import read_grid
-from dllm_bench.report.results import measure
-from dllm_bench.report.verdicts import verdict_on
+from dllm_bench.metrics.tables.grid import read_grid
+from dllm_bench.metrics.tables.results import measure
+from dllm_bench.metrics.tables.verdicts import verdict_on
 
 
 @pytest.fixture

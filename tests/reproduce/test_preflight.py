@@ -9,9 +9,9 @@ from checkpoints import write_checkpoint
 from reproducing import LSP, reproduce, table
 
 from dllm_bench.errors import DataError
+from dllm_bench.metrics.tables.grid import read_grid
 from dllm_bench.models.checkpoint import BUILTIN_FOLDER
 from dllm_bench.models.gemma_reader import GemmaReader
-from dllm_bench.report.grid import read_grid
 from dllm_bench.reproduce import preflight
 from dllm_bench.runs.workers import Workers
 from dllm_bench.tasks.sudoku import Sudoku

@@ -9,7 +9,7 @@ from scripted import use_in_runs
 
 from dllm_bench.decoders.lsp import Lsp
 from dllm_bench.errors import DataError
-from dllm_bench.report.grid import SUFFIX
+from dllm_bench.metrics.tables.grid import SUFFIX
 from dllm_bench.reproduce import pipeline
 
 

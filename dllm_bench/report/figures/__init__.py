@@ -4,11 +4,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from dllm_bench.report.examples import TracedExample
+from dllm_bench.metrics.tables.results import Results
 from dllm_bench.report.figures import measures, style, traces
 from dllm_bench.report.figures.saving import SavedFigure, save_figure
-from dllm_bench.report.notes import measured_rows, provenance
-from dllm_bench.report.results import Results
+from dllm_bench.report.replay.examples import TracedExample
+from dllm_bench.report.tables.notes import measured_rows, provenance
 from dllm_bench.report.toys import is_toy
 
 __all__ = ["SavedFigure", "write_figures"]

@@ -8,10 +8,10 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from dllm_bench.metrics.frontier.results import CurveResult, PanelResult
 from dllm_bench.report.figures import palette, style
 from dllm_bench.report.figures.saving import SavedFigure, save_figure
 from dllm_bench.report.frontier import wording
-from dllm_bench.report.frontier.results import CurveResult, PanelResult
 from dllm_bench.report.toys import is_toy
 from dllm_bench.store.folder import RunFolder
 

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from matplotlib.patches import Patch
 
-from dllm_bench.metrics.estimates import JUDGED
 from dllm_bench.metrics.intervals import Estimate
+from dllm_bench.metrics.scores import JUDGED
+from dllm_bench.metrics.tables.results import Result, Results
 from dllm_bench.metrics.traces import MID_STAGE, STAGES
-from dllm_bench.report.examples import varied_rows
 from dllm_bench.report.figures import style
 from dllm_bench.report.figures.panels import Panels, Rows
 from dllm_bench.report.figures.points import Points
 from dllm_bench.report.figures.style import Drawing, error_bar, method_of, wrapped
-from dllm_bench.report.notes import measured_rows, stop_text
-from dllm_bench.report.results import Result, Results
+from dllm_bench.report.replay.examples import varied_rows
+from dllm_bench.report.tables.notes import measured_rows, stop_text
 
 MOST_BAR_GROUPS = 12  # in one panel
 SHADE = "#EEEEEE"

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from matplotlib.axes import Axes
 
+from dllm_bench.metrics.tables.results import Result, Results
 from dllm_bench.report.figures import style
-from dllm_bench.report.notes import comma_list
-from dllm_bench.report.results import Result, Results
+from dllm_bench.words import comma_list
 
 Rows = list[Result]
 

@@ -6,10 +6,10 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from dllm_bench.metrics.intervals import Estimate
+from dllm_bench.metrics.tables.results import Result
 from dllm_bench.report.figures import style
 from dllm_bench.report.figures.palette import MARKERS
 from dllm_bench.report.figures.style import error_bar, method_of, series_of
-from dllm_bench.report.results import Result
 
 MOST_NAMED = 10  # with more settings than this, the legend names only their decoders
 

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from dllm_bench.report.figures import style
-from dllm_bench.report.files import write_file
-from dllm_bench.report.markup import latex_figure
-from dllm_bench.report.notes import comma_list
+from dllm_bench.report.tables.markup import latex_figure
+from dllm_bench.store.files import write_file
+from dllm_bench.words import comma_list
 
 MOST_LEGEND_COLUMNS = 6
 LEGEND_SHARE = 0.97  # of the figure's width

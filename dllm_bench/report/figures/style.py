@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from dllm_bench.metrics.intervals import Estimate
+from dllm_bench.metrics.tables.results import Result
 from dllm_bench.report.figures import palette
-from dllm_bench.report.results import Result
 
 BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#BBBBBB"
 # Of a two-column paper, so that a figure is included without scaling.

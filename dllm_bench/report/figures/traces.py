@@ -12,10 +12,10 @@ from matplotlib.ticker import MaxNLocator
 
 from dllm_bench.engine.results import UNSEEN
 from dllm_bench.metrics.traces import acceptance_delays
-from dllm_bench.report.examples import TracedDecode, TracedExample
 from dllm_bench.report.figures import style
 from dllm_bench.report.figures.style import Drawing, method_of, wrapped
-from dllm_bench.report.markup import counted
+from dllm_bench.report.replay.examples import TracedDecode, TracedExample
+from dllm_bench.words import counted
 
 COMMITTED = "#DDDDDD"
 STATES = {

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from dllm_bench.metrics.estimates import CORRECT, interval_columns
+from dllm_bench.metrics.behind import CellItems
+from dllm_bench.metrics.frontier.results import CurveResult, PanelResult, Point
+from dllm_bench.metrics.intervals import interval_columns
+from dllm_bench.metrics.scores import CORRECT
 from dllm_bench.report.frontier import wording
-from dllm_bench.report.frontier.results import CurveResult, PanelResult, Point
 from dllm_bench.report.frontier.wording import METRICS
-from dllm_bench.report.markup import CellItems, Column, Lines, Marked, Table, estimate_text
+from dllm_bench.report.tables.markup import Column, Lines, Marked, Table, estimate_text
 
 SETTING_HEADINGS = ("Decoder", "Setting", "Accuracy", "Accuracy change", "TPF", "TPS")
 
@@ -39,21 +41,30 @@ def last_within(curve: CurveResult) -> Point | None:
     return curve.points[count - 1] if count else None
 
 
+def score_cell(panel: PanelResult, curve: CurveResult, metric: str) -> Lines:
+    estimate = curve.estimate(metric)
+    if not estimate:
+        return []
+    is_timed = metric == "matched_tps"
+    marks = speed_marks(panel, is_timed, curve.has_failures)
+    rivals = [other.estimate(metric) for other in panel.curves if not other.has_failures]
+    values = [rival.value for rival in rivals if rival]
+    is_best = not marks and len(values) > 1 and estimate.value == max(values)
+    items = items_of(panel, curve, last_within(curve) or curve.points[0], is_timed)
+    number_format = METRICS[metric][1]
+    if metric != "aup" and curve.may_lose_accuracy:
+        # An interval that starts at 0 would tell the reader less than these words.
+        number = Marked.of(f"{estimate.value:{number_format}}{marks}", items=items)
+        return [number, f"({wording.NOT_SHOWN})"]
+    return [Marked.of(estimate_text(estimate, number_format) + marks, is_best, items)]
+
+
 def decoders_table(panel: PanelResult) -> Table:
     metrics = [metric for metric in METRICS if metric != "matched_tps" or panel.timed_items]
-
-    def cell(curve: CurveResult, metric: str) -> Lines:
-        if not (estimate := curve.estimate(metric)):
-            return []
-        is_timed = metric == "matched_tps"
-        marks = speed_marks(panel, is_timed, curve.has_failures)
-        fair = [other for other in panel.curves if not other.has_failures]
-        rivals = [other.value for c in fair if (other := c.estimate(metric))]
-        is_best = not marks and len(rivals) > 1 and estimate.value == max(rivals)
-        items = items_of(panel, curve, last_within(curve) or curve.points[0], is_timed)
-        return [Marked.of(estimate_text(estimate, METRICS[metric][1]) + marks, is_best, items)]
-
-    rows = [[[c.decoder], *(cell(c, metric) for metric in metrics)] for c in panel.curves]
+    rows = [
+        [[curve.decoder], *(score_cell(panel, curve, metric) for metric in metrics)]
+        for curve in panel.curves
+    ]
     return Table(
         f"The frontier of {wording.title(panel)}",
         [Column("Decoder", is_text=True), *(Column(METRICS[metric][0]) for metric in metrics)],
@@ -83,7 +94,7 @@ def settings_table(panel: PanelResult) -> Table:
     headings = SETTING_HEADINGS if panel.timed_items else SETTING_HEADINGS[:-1]
     return Table(
         f"Every setting of {wording.title(panel)}",
-        [Column(heading, is_text=at < 2) for at, heading in enumerate(headings)],
+        [Column(heading, is_text=index < 2) for index, heading in enumerate(headings)],
         [[row(curve, point) for point in curve.points] for curve in panel.curves if curve.points],
         protocol=f"Brackets are 95% intervals on {panel.size_text}. {wording.provenance(panel)}",
     )
@@ -113,11 +124,12 @@ def decoder_records(panel: PanelResult) -> Iterator[dict[str, Any]]:
             "tps_reason": wording.why_no_tps(panel),
             **ahead,
             "knob": curve.layout.knob,
-            "matched_setting": point and wording.setting_text(curve, point.setting.value),
+            "matched_setting": wording.setting_text(curve, point.setting.value) if point else None,
             "settings": len(curve.points),
             "tolerance": panel.tolerance,
+            "least_tolerance": curve.measured.least_tolerance if curve.measured else None,
             "baseline": panel.layout.baseline,
-            "baseline_accuracy": panel.baseline and panel.baseline.accuracy.value,
+            "baseline_accuracy": panel.baseline.accuracy.value if panel.baseline else None,
             "n": panel.items,
             "answers": panel.answers,
             "timed_n": panel.timed_items,

@@ -1,23 +1,23 @@
 """The frontier in words: the ranking, why a cell is empty, and the protocol."""
 
+import math
 from collections.abc import Iterable
 from itertools import combinations
 
+from dllm_bench.metrics.frontier.bootstrap import CurveScores
+from dllm_bench.metrics.frontier.results import CurveResult, PanelResult
 from dllm_bench.metrics.intervals import Estimate
-from dllm_bench.report.frontier.results import CurveResult, PanelResult
-from dllm_bench.report.markup import counted
-from dllm_bench.report.notes import stop_text, weights_text
-from dllm_bench.report.summary import option_text
+from dllm_bench.report.tables.notes import stop_text, weights_text
 from dllm_bench.report.toys import TOY, is_toy
+from dllm_bench.words import counted, option_text
 
-# Metric -> its heading and number format.
+# MeasureName -> its heading and number format.
 METRICS = {
     "matched_tpf": ("Matched TPF", ".2f"),
     "matched_tps": ("Matched TPS", ".1f"),
     "aup": ("AUP", ".1f"),
 }
-# With no item lost, a loss of this many items is the most that the bootstrap leaves open.
-UNSEEN_LOSS = 2.2
+NOT_SHOWN = "not shown to keep the accuracy"
 
 
 def listed(words: Iterable[str]) -> str:
@@ -59,6 +59,16 @@ def protocol(panel: PanelResult) -> str:
     )
 
 
+def what_would_show_it(measured: CurveScores, panel: PanelResult) -> str:
+    tolerance = math.ceil(10 * measured.least_tolerance) / 10
+    text = f"It is {NOT_SHOWN}. The smallest tolerance that the data supports is {tolerance:g}"
+    if not measured.items_needed:
+        return f"{text}."
+    # The rule of thumb can give fewer items than these, which have just proved too few.
+    needed = max(measured.items_needed, math.ceil(1.5 * panel.items))
+    return f"{text}; a tolerance of {panel.tolerance:g} needs about {needed:,} items."
+
+
 def reason(panel: PanelResult, curve: CurveResult) -> str:
     """Why the curve has no matched speed, or what else a reader must know about it."""
     if not panel.baseline:
@@ -75,6 +85,8 @@ def reason(panel: PanelResult, curve: CurveResult) -> str:
             f"{setting_text(curve, best.setting.value)}, with {best.accuracy.value:.1f}%"
             + (", but its slower settings do not bear that out." if is_outlier else ".")
         )
+    if curve.may_lose_accuracy:
+        sentences.append(what_would_show_it(curve.measured, panel))
     if len(curve.points) > 1 and len({(p.tpf, p.accuracy) for p in curve.points}) == 1:
         sentences.append(f"Its knob, {curve.layout.knob}, changes neither accuracy nor TPF.")
     elif curve.is_open_ended:
@@ -92,7 +104,8 @@ def why_no_tps(panel: PanelResult) -> str:
 
 
 def cautions(panel: PanelResult) -> list[str]:
-    notes = [f"{c.decoder}: {text}" for c in panel.curves if (text := reason(panel, c))]
+    reasons = {curve.decoder: reason(panel, curve) for curve in panel.curves}
+    notes = [f"{decoder}: {text}" for decoder, text in reasons.items() if text]
     if not panel.baseline:
         return notes
     seeds = len(panel.layout.baseline_runs)
@@ -101,15 +114,6 @@ def cautions(panel: PanelResult) -> list[str]:
         notes.append(f"The runs have only {panel.answers} of the {wanted} in common.")
     if panel.baseline.accuracy.value <= panel.tolerance:
         notes.append("The baseline's accuracy is so low that every setting matches it.")
-    lows = (curve.estimate("matched_tpf") for curve in panel.curves)
-    if any(estimate and estimate.low == 0 for estimate in lows):
-        note = "An interval that starts at 0 means that the decoder may not reach the accuracy."
-        if panel.tolerance * panel.items < 100 * UNSEEN_LOSS:
-            note += (
-                f" With {counted(panel.items, 'item')}, a loss of {points_text(panel.tolerance)} "
-                "cannot be ruled out, even if none is lost. Raise the limit or the tolerance."
-            )
-        notes.append(note)
     if panel.side_by_side is False:
         notes.append(
             "‡ The runs were not timed side by side, so TPS includes any drift in the machine's "
@@ -157,7 +161,7 @@ def estimates_text(metric: str, curves: list[CurveResult]) -> list[str]:
 
 
 def ranking_by(panel: PanelResult, metric: str) -> str:
-    curves = [c for c in panel.curves if c.measured and metric in c.measured.scores]
+    curves = [curve for curve in panel.curves if curve.measured and metric in curve.measured.scores]
     if not curves:
         return ""
     if metric == "matched_tps" and not panel.side_by_side:
@@ -183,4 +187,5 @@ def ranking_by(panel: PanelResult, metric: str) -> str:
 
 
 def ranking(panel: PanelResult) -> list[str]:
-    return [text for metric in METRICS if (text := ranking_by(panel, metric))]
+    paragraphs = [ranking_by(panel, metric) for metric in METRICS]
+    return [text for text in paragraphs if text]

@@ -7,13 +7,14 @@ from pathlib import Path
 import pandas as pd
 
 from dllm_bench.errors import StorageError
+from dllm_bench.metrics.frontier.layout import SHARED_FILE, SUFFIX, FrontierLayout, PanelLayout
+from dllm_bench.metrics.frontier.results import PanelResult, measure_panel
 from dllm_bench.report.figures import SavedFigure
 from dllm_bench.report.figures.frontier import write_frontier_figures
-from dllm_bench.report.files import csv_text, read_versioned, write_file, write_tables
+from dllm_bench.report.files import csv_text, write_tables
 from dllm_bench.report.frontier import tables, wording
-from dllm_bench.report.frontier.layout import SHARED_FILE, SUFFIX, FrontierLayout, PanelLayout
-from dllm_bench.report.frontier.results import PanelResult, measure_panel
-from dllm_bench.report.markup import Table, markdown_text, to_markdown
+from dllm_bench.report.tables.markup import Table, markdown_text, to_markdown
+from dllm_bench.store.files import read_versioned, write_file
 
 logger = logging.getLogger(__name__)
 

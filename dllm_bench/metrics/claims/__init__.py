@@ -1,0 +1,1 @@
+"""The evidence for a paper's claims, and the verdicts on them."""

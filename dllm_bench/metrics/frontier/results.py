@@ -1,0 +1,263 @@
+"""Measures the curves of one model and task from their stored runs."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dllm_bench.errors import StorageError
+from dllm_bench.metrics.contrasts import contrast, value_on
+from dllm_bench.metrics.counts import ItemCounts
+from dllm_bench.metrics.decisions import FEWEST_ITEMS, MAX_ERROR_RATE
+from dllm_bench.metrics.definitions import MEASURES
+from dllm_bench.metrics.frontier.bends import is_number, slow_to_fast
+from dllm_bench.metrics.frontier.bootstrap import Curve, CurveScores, Rate, measure_curves
+from dllm_bench.metrics.frontier.layout import CurveLayout, PanelLayout, Setting
+from dllm_bench.metrics.intervals import Estimate, Values
+from dllm_bench.metrics.likeness import Aspect, why_unlike
+from dllm_bench.metrics.measure import Source
+from dllm_bench.metrics.paired import common_keys, lines_of
+from dllm_bench.metrics.remarks import size_text
+from dllm_bench.metrics.run_data import RunData
+from dllm_bench.metrics.scores import CORRECT, item_means, scores_by_key
+from dllm_bench.metrics.timing import shared_timings
+from dllm_bench.store.folder import RunFolder
+from dllm_bench.words import counted, option_text
+
+
+@dataclass(frozen=True)
+class Point:
+    """One setting of a decoder, on the items that the whole panel has."""
+
+    setting: Setting
+    accuracy: Estimate
+    change: Estimate  # against the baseline
+    tpf: float
+    tps: float | None
+    failures: int = 0  # the answers that the decoder failed, which are wrong and have no speed
+
+
+@dataclass(frozen=True)
+class CurveResult:
+    layout: CurveLayout
+    points: list[Point] = field(default_factory=list)  # from slow to fast
+    measured: CurveScores | None = None  # None if no setting has graded items
+    left_out: list[Setting] = field(default_factory=list)  # these failed, or were never graded
+    notes: list[str] = field(default_factory=list)  # on failures, and on unlike settings
+
+    @property
+    def decoder(self) -> str:
+        return self.layout.decoder
+
+    @property
+    def has_failures(self) -> bool:
+        return any(point.failures for point in self.points)
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether even the fastest of several settings keeps the accuracy."""
+        return bool(self.measured and 1 < len(self.points) == self.measured.settings_within)
+
+    @property
+    def may_lose_accuracy(self) -> bool:
+        """Whether it has a matched speed, but the data leave open that no setting reaches it."""
+        estimate = self.estimate("matched_tpf")
+        return estimate is not None and estimate.low == 0
+
+    def estimate(self, metric: str) -> Estimate | None:
+        score = self.measured.scores.get(metric) if self.measured else None
+        return score.estimate if score else None
+
+
+@dataclass(frozen=True)
+class PanelResult:
+    layout: PanelLayout
+    folder: Path
+    tolerance: float
+    curves: list[CurveResult]
+    baseline: Point | None = None  # None if nothing could be measured
+    items: int = 0
+    timed_items: int = 0
+    side_by_side: bool | None = None  # None without TPS
+    facts: dict[str, Any] = field(default_factory=dict)  # the conditions, weights and hardware
+    keys: frozenset[str] = frozenset()  # of the answers that every run has
+    timed_keys: frozenset[str] = frozenset()
+    why_untimed: str = ""
+
+    @property
+    def answers(self) -> int:
+        return len(self.keys)
+
+    @property
+    def size_text(self) -> str:
+        return size_text(self.items, self.answers, len(self.layout.baseline_runs))
+
+    def can_rank(self, metric: str) -> bool:
+        """A verdict on time rests only on items that were timed in turn."""
+        if metric == "matched_tps":
+            return bool(self.side_by_side) and self.timed_items >= FEWEST_ITEMS
+        return self.items >= FEWEST_ITEMS
+
+
+def read_setting(folder: Path, runs: list[str], items: int) -> RunData | None:
+    """The seeds pooled. None if a run is missing or ungraded, or too many items have no score."""
+    try:
+        seeds = [RunData.read(RunFolder(folder / path), limit=items) for path in runs]
+    except StorageError:
+        return None
+    if any(not seed.verdicts or seed.error_share > MAX_ERROR_RATE for seed in seeds):
+        return None
+    return RunData.pooled(seeds)
+
+
+class SharedItems:
+    """The answers that all the runs of a panel have, as arrays with a value for each item."""
+
+    def __init__(self, baseline: RunData, runs: list[RunData], knobs: list[str]) -> None:
+        self._baseline = baseline
+        self.keys = common_keys([scores_by_key(run, CORRECT) for run in runs])
+        reasons = (why_unlike(baseline, run, Aspect.TIMES, knobs) for run in runs)
+        self.why_untimed = next(filter(None, reasons), "")
+        self.timings = None if self.why_untimed else shared_timings(runs, self.keys)
+        timed = self.timings.runs if self.timings else runs
+        self._timed = {id(run): own for run, own in zip(runs, timed, strict=True)}
+        self.timed_keys = self.timings.keys if self.timings else set()
+        self.devices = {run.setup_of(line).device for run in timed for line in run.samples.values()}
+
+    def count(self, keys: Collection[str]) -> int:
+        return self._baseline.count_items(keys)
+
+    def _means(self, values: dict[str, float]) -> Values:
+        """An answer with no value, as one that failed has no cost, adds nothing."""
+        return item_means(self._baseline, {key: values.get(key, 0) for key in self.keys})
+
+    def right(self, run: RunData) -> Values:
+        return self._means(scores_by_key(run, CORRECT))
+
+    def rate(self, runs: list[RunData], cost: str) -> Rate:
+        if cost == "seconds":
+            runs = [self._timed[id(run)] for run in runs]
+
+        def counts(name: str) -> Values:
+            by_key = ({key: line[name] for key, line in run.samples.items()} for run in runs)
+            return np.array([self._means(values) for values in by_key])
+
+        return Rate(counts("answer_tokens"), counts(cost))
+
+    def passes(self, run: RunData) -> list[int]:
+        return [run.samples[key]["passes"] for key in self.keys if key in run.samples]
+
+    def point(self, setting: Setting, run: RunData) -> Point:
+        def counts(side: RunData) -> ItemCounts:
+            scores = lines_of(side, Source.SCORES, CORRECT)
+            return ItemCounts([scores[key] for key in self.keys])
+
+        def speed(side: RunData, measure: str) -> float | None:
+            lines = [side.samples[key] for key in self.keys if key in side.samples]
+            return value_on(lines, MEASURES[measure])
+
+        accuracy = contrast(MEASURES["accuracy"], counts(run))
+        change = contrast(MEASURES["accuracy"], counts(run), counts(self._baseline))
+        assert accuracy and change
+        return Point(
+            setting,
+            accuracy.estimate,
+            change.estimate,
+            tpf=speed(run, "tpf") or 0.0,
+            tps=speed(self._timed[id(run)], "tps") if self.timings else None,
+            failures=sum(key in run.failed for key in self.keys),
+        )
+
+    def curve(self, name: str, runs: list[RunData]) -> Curve:
+        return Curve(
+            name,
+            np.array([self.right(run) for run in runs]),
+            self.rate(runs, "passes"),
+            self.rate(runs, "seconds") if self.timings else None,
+            next((at for at, run in enumerate(runs) if run is self._baseline), None),
+        )
+
+
+def facts_of(baseline: RunData, shared: SharedItems) -> dict[str, Any]:
+    conditions = baseline.manifest["identity"]["conditions"]
+    return {
+        **{key: conditions[key] for key in ("protocol", "gen_length", "stop_at_eos", "dtype")},
+        "source": baseline.manifest["config"]["model"]["source"],
+        "device": " + ".join(sorted(shared.devices)),
+    }
+
+
+def curve_notes(
+    curve: CurveLayout, points: list[Point], unlike: dict[tuple[str, ...], str]
+) -> list[str]:
+    def name(setting: Setting) -> str:
+        is_default = setting.value is None or curve.knob is None
+        return "its default" if is_default else option_text(str(curve.knob), setting.value)
+
+    notes = []
+    for reason in dict.fromkeys(unlike.values()):
+        names = [name(s) for s in curve.settings if unlike.get(tuple(s.runs)) == reason]
+        if names:
+            notes.append(f"Not compared with the baseline: {', '.join(names)}. {reason}")
+    failing = [f"{counted(p.failures, 'item')} at {name(p.setting)}" for p in points if p.failures]
+    if failing:
+        notes.append(
+            f"It failed on {', '.join(failing)}. Those count as wrong, and its speeds (§) are "
+            "from the other items alone, which may flatter it."
+        )
+    return notes
+
+
+def measure_panel(layout: PanelLayout, folder: Path, tolerance: float) -> PanelResult:
+    settings = [setting for curve in layout.curves for setting in curve.settings]
+    paths = dict.fromkeys(map(tuple, [layout.baseline_runs, *(s.runs for s in settings)]))
+    runs = {own: run for own in paths if (run := read_setting(folder, list(own), layout.items))}
+    unmeasured = PanelResult(layout, folder, tolerance, list(map(CurveResult, layout.curves)))
+    baseline = runs.get(tuple(layout.baseline_runs))
+    if not baseline:
+        return unmeasured
+    knobs = [f"decoder.{curve.knob}" for curve in layout.curves]
+    reasons = {own: why_unlike(run, baseline, Aspect.SCORES, knobs) for own, run in runs.items()}
+    unlike = {own: reason for own, reason in reasons.items() if reason}
+    runs = {own: run for own, run in runs.items() if own not in unlike}
+    shared = SharedItems(baseline, list(runs.values()), knobs) if runs else None
+    if not shared or not shared.passes(baseline):
+        results = [CurveResult(c, notes=curve_notes(c, [], unlike)) for c in layout.curves]
+        return replace(unmeasured, curves=results)
+    runs = {own: run for own, run in runs.items() if shared.passes(run)}
+
+    curves, points = [], {}
+    for curve in layout.curves:
+        found = [(s, runs[tuple(s.runs)]) for s in curve.settings if tuple(s.runs) in runs]
+        values = [setting.value if is_number(setting.value) else None for setting, _ in found]
+        passes = [float(np.mean(shared.passes(run))) for _, run in found]
+        found = [found[at] for at in slow_to_fast(values, passes)]
+        points[curve.decoder] = [shared.point(*pair) for pair in found]
+        if found:
+            curves.append(shared.curve(curve.decoder, [run for _, run in found]))
+    scores = measure_curves(curves, shared.right(baseline), tolerance) if curves else []
+    measured = dict(zip((curve.name for curve in curves), scores, strict=True))
+    results = [
+        CurveResult(
+            curve,
+            points[curve.decoder],
+            measured.get(curve.decoder),
+            [setting for setting in curve.settings if tuple(setting.runs) not in runs | unlike],
+            curve_notes(curve, points[curve.decoder], unlike),
+        )
+        for curve in layout.curves
+    ]
+    return replace(
+        unmeasured,
+        curves=results,
+        baseline=shared.point(Setting(runs=layout.baseline_runs), baseline),
+        items=shared.count(shared.keys),
+        timed_items=shared.count(shared.timed_keys),
+        side_by_side=shared.timings.is_in_turn if shared.timings else None,
+        facts=facts_of(baseline, shared),
+        keys=frozenset(shared.keys),
+        timed_keys=frozenset(shared.timed_keys),
+        why_untimed=shared.why_untimed,
+    )

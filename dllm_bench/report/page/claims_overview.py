@@ -1,0 +1,112 @@
+"""The verdicts on claims as the page shows them: a line for each, with its evidence folded away."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dllm_bench.metrics.behind import CellItems
+from dllm_bench.metrics.claims.evidence import MeasuredComparison
+from dllm_bench.metrics.claims.verdicts import SUBSTITUTED_MODELS, TOY_MODELS, ClaimVerdict
+from dllm_bench.metrics.decisions import FAILS, HOLDS, UNDECIDED, Comparison
+from dllm_bench.report.claims import claims_notes
+from dllm_bench.report.tables.markup import estimate_text
+from dllm_bench.words import counted
+
+LEAST_FAVOURABLE = "Of a claim's comparisons, its line shows the one that is least in its favour."
+
+
+@dataclass(frozen=True)
+class ComparisonLine:
+    verdict: str
+    number: str  # with its interval
+    bounds: str
+    text: str
+    behind: list[CellItems]
+
+
+@dataclass(frozen=True)
+class ClaimLine:
+    verdict: str
+    text: str
+    published: str
+    sentences: list[str]
+    comparisons: list[ComparisonLine]  # the least favourable first
+
+
+@dataclass(frozen=True)
+class PaperLines:
+    heading: str
+    tally: dict[str, str]  # by verdict, as in "2 hold"
+    claims: list[ClaimLine]
+
+
+@dataclass(frozen=True)
+class ClaimsOverview:
+    tally: dict[str, str]
+    papers: list[PaperLines]
+    notes: list[str]
+
+    @property
+    def cells(self) -> list[CellItems]:
+        claims = (claim for paper in self.papers for claim in paper.claims)
+        return [cell for claim in claims for line in claim.comparisons for cell in line.behind]
+
+
+def tally_by_verdict(verdicts: Sequence[ClaimVerdict]) -> dict[str, str]:
+    counts = Counter(row.verdict for row in verdicts)
+    plurals = {HOLDS: "hold", FAILS: "fail", UNDECIDED: UNDECIDED}
+    return {
+        verdict: f"{counts[verdict]} {verdict if counts[verdict] == 1 else plural}"
+        for verdict, plural in plurals.items()
+        if counts[verdict]
+    }
+
+
+def bounds_text(comparison: Comparison) -> str:
+    if comparison.below is None:
+        return f"above {comparison.above:g}"
+    if comparison.above is None:
+        return f"below {comparison.below:g}"
+    return f"{comparison.above:g} to {comparison.below:g}"
+
+
+def comparison_line(measured: MeasuredComparison, verdict: str) -> ComparisonLine:
+    estimate = measured.comparison.contrast.estimate
+    is_large = any(abs(number) >= 10 for number in estimate if number is not None)
+    return ComparisonLine(
+        verdict,
+        estimate_text(estimate, "z.1f" if is_large else "z.2f"),
+        bounds_text(measured.comparison),
+        f"on {counted(measured.items, 'item')}: {measured.text}",
+        measured.behind,
+    )
+
+
+def claim_line(row: ClaimVerdict) -> ClaimLine:
+    labelled = {"Published": row.published, "Undecided because": row.reason, "Note": row.caveats}
+    return ClaimLine(
+        row.verdict,
+        row.claim,
+        row.published,
+        [f"{label}: {text}." for label, text in labelled.items() if text],
+        [comparison_line(measured, verdict) for measured, verdict in row.measured],
+    )
+
+
+def paper_heading(row: ClaimVerdict) -> str:
+    """A verdict on other models than the paper's must never be read as one on the paper."""
+    heading = row.paper if row.folder == "." else f"{row.paper} (in {row.folder})"
+    is_on_other_models = row.about in (TOY_MODELS, SUBSTITUTED_MODELS)
+    return f"{heading}, on {row.about}" if is_on_other_models else heading
+
+
+def claims_overview(verdicts: Sequence[ClaimVerdict]) -> ClaimsOverview:
+    by_heading = defaultdict(list)
+    for row in verdicts:
+        by_heading[paper_heading(row)].append(row)
+    papers = [
+        PaperLines(heading, tally_by_verdict(rows), [claim_line(row) for row in rows])
+        for heading, rows in by_heading.items()
+    ]
+    notes = [*claims_notes(list(verdicts)), LEAST_FAVOURABLE]
+    return ClaimsOverview(tally_by_verdict(verdicts), papers, notes)

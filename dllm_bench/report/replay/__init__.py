@@ -1,0 +1,1 @@
+"""One traced prompt, shown pass by pass."""
