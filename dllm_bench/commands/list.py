@@ -5,6 +5,7 @@ from tabulate import tabulate
 from dllm_bench.config.compose import group_config
 from dllm_bench.config.groups import names_in
 from dllm_bench.config.pairs import decoder_class, models_of
+from dllm_bench.metrics.definitions import MEASURES
 
 
 def model_table() -> str:
@@ -27,9 +28,15 @@ def decoder_table() -> str:
     return tabulate(rows, headers=["decoder", "options", "models"], maxcolwidths=[None, 50, 36])
 
 
+def measure_table() -> str:
+    rows = [(measure.column, measure.meaning) for measure in MEASURES.values()]
+    return tabulate(rows, headers=["measure", "meaning"], maxcolwidths=[None, 74])
+
+
 def list() -> int:
     print(model_table(), end="\n\n")
     print(decoder_table(), end="\n\n")
+    print(measure_table(), end="\n\n")
     for group in ("task", "suite", "protocol", "judge", "routers", "paper", "experiment"):
         print(f"{group}: {', '.join(names_in(group))}")
     return 0

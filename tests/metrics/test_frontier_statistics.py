@@ -71,7 +71,7 @@ def true_accuracy(speeds, middle):
 
 
 def simulated_scores(random, items, middles, churn=0.2):
-    """Each item breaks at a speed of its own, and a share `churn` of the answers is decided anew."""
+    """Each item breaks at a speed of its own, and a share `churn` is decided anew."""
     baseline, breaks_after = random.random(items) < BASELINE, random.logistic(0, STEEPNESS, items)
     tokens = random.uniform(50, 150, items)
     passes = tokens * random.uniform(0.6, 1.4, items)

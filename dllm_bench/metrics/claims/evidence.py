@@ -13,7 +13,7 @@ from dllm_bench.metrics.decisions import MAX_ERROR_RATE, Comparison
 from dllm_bench.metrics.definitions import MEASURES, measure_in_cell
 from dllm_bench.metrics.likeness import Aspect
 from dllm_bench.metrics.measure import Measure
-from dllm_bench.metrics.paired import Measurement, Pairing, Unmeasurable
+from dllm_bench.metrics.paired import Gap, Measurement, Pairing, Unmeasurable
 from dllm_bench.metrics.run_data import RunData
 from dllm_bench.metrics.tables.grid import SUFFIX, Cell, Grid, read_grid
 from dllm_bench.metrics.tables.results import CellRuns
@@ -190,6 +190,8 @@ def measure_for_verdict(pairing: Pairing, measure: Measure, score: str) -> Measu
         found = pairing.measure(measure, score)
     except Unmeasurable as gap:
         raise NoEvidence(str(gap)) from None
+    if found.contrast.scale.is_ratio and not found.contrast.value:  # it has no logarithm
+        raise NoEvidence(Gap.UNDEFINED.value.format(measure=measure.words))
     if found.is_timed_apart:
         raise NoEvidence(NOT_IN_TURN)
     return found
