@@ -20,7 +20,7 @@ class LocalModel:
     def __init__(self, settings: JudgeSettings) -> None:
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
-        from dllm_bench.models.hardware import choose_device, choose_dtype
+        from dllm_bench.models.devices.hardware import choose_device, choose_dtype
 
         self.model = str(settings.model)
         self._device = choose_device(settings.device)

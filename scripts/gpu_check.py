@@ -11,7 +11,7 @@ from time import monotonic
 from typing import TextIO
 
 from dllm_bench.errors import BenchError
-from dllm_bench.models.hardware import choose_device, device_name
+from dllm_bench.models.devices.hardware import choose_device, device_name
 from dllm_bench.runs.manifest import versions
 
 PROJECT = Path(__file__).resolve().parents[1]

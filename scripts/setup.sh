@@ -62,7 +62,7 @@ if [ -z "$build" ]; then
   case $TORCH in
     *+cu*) build=given ;; # a named build, a wheel or a URL is installed as it is given
     *+* | */*) ;;
-    *) build=$("$base" -I dllm_bench/models/torch_build.py) ;;
+    *) build=$("$base" -I dllm_bench/models/devices/torch_build.py) ;;
   esac
 fi
 case $build in

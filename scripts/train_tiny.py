@@ -9,7 +9,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # so that `scripts` can be imported
 
 from dllm_bench.config.sweep import resolve_runs
-from dllm_bench.models.checkpoint import BUILTIN_FOLDER
+from dllm_bench.models.sources.checkpoint import BUILTIN_FOLDER
 from dllm_bench.tasks.generated import GeneratedTask
 from scripts.tiny_training import tiny_gemma, tiny_llada2, tiny_masked
 

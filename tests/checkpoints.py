@@ -6,9 +6,9 @@ import shutil
 import torch
 from safetensors.torch import load_file, save_file
 
-from dllm_bench.models.checkpoint import BUILTIN_FOLDER
-from dllm_bench.models.formats import checkpoint_tensors, read_layout
-from dllm_bench.models.transformer import Transformer
+from dllm_bench.models.families.formats import checkpoint_tensors, read_layout
+from dllm_bench.models.networks.transformer import Transformer
+from dllm_bench.models.sources.checkpoint import BUILTIN_FOLDER
 
 TINY = BUILTIN_FOLDER / "tiny_masked"
 TINY_GEMMA = BUILTIN_FOLDER / "tiny_gemma"

@@ -32,7 +32,7 @@ def describe_model(spec: ModelSpec) -> "ModelLoader":
     """As for a model that another machine will load, so this one needs no GPU or memory for it."""
     import torch
 
-    from dllm_bench.models.hardware import Placement
+    from dllm_bench.models.devices.hardware import Placement
     from dllm_bench.models.loading import ModelLoader
 
     return ModelLoader(spec, Placement((torch.device("cpu"),), torch.bfloat16, "plain", "cpu"))
@@ -45,7 +45,7 @@ def download_task(task: Task) -> str:
 
 
 def download_judge(source: str) -> str:
-    from dllm_bench.models.files import TOKENIZER_FILES, files_in, find_folder
+    from dllm_bench.models.sources.files import TOKENIZER_FILES, files_in, find_folder
 
     for weights in ("model*.safetensors", "pytorch_model*.bin"):
         folder, _ = find_folder(source, None, ["*.json", *TOKENIZER_FILES, weights], "judge.model")

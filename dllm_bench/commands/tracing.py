@@ -14,7 +14,7 @@ from dllm_bench.engine.pairing import check_pair
 from dllm_bench.engine.results import Prompt
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.errors import BenchError, DecodeError
-from dllm_bench.models.hardware import devices_name
+from dllm_bench.models.devices.hardware import devices_name
 from dllm_bench.models.loading import ModelLoader
 from dllm_bench.models.model import Model
 from dllm_bench.models.spec import ModelSpec

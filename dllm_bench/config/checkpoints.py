@@ -38,8 +38,8 @@ def configs_by_source() -> dict[str, str]:
 
 def configs_by_content(source: str, revision: str | None) -> tuple[str, ...]:
     # Imported late, because the hub's client is slow to import and then fixes its settings.
-    from dllm_bench.models.checkpoint import WEIGHTS, Checkpoint
-    from dllm_bench.models.files import BUILTIN_FOLDER, read_json
+    from dllm_bench.models.sources.checkpoint import WEIGHTS, Checkpoint
+    from dllm_bench.models.sources.files import BUILTIN_FOLDER, read_json
 
     checkpoint = Checkpoint.locate(source, revision)
     weights = checkpoint.weights.folder / WEIGHTS

@@ -13,7 +13,7 @@ from dllm_bench.engine.masked.request import Request
 from dllm_bench.engine.uniform.canvas import Denoising
 from dllm_bench.engine.watchdog import Stuck
 from dllm_bench.errors import BenchError, DecodeError
-from dllm_bench.models.hardware import is_out_of_memory
+from dllm_bench.models.devices.hardware import is_out_of_memory
 
 DECODER_FAULTS = (Exception, SystemExit, Stuck)
 

@@ -15,7 +15,7 @@ from dllm_bench.engine.stalls import Timing
 from dllm_bench.errors import DecodeError
 from dllm_bench.hashing import digest
 from dllm_bench.models.card import ModelCard
-from dllm_bench.models.hardware import is_out_of_memory, synchronise
+from dllm_bench.models.devices.hardware import is_out_of_memory, synchronise
 from dllm_bench.models.model import Model
 
 logger = logging.getLogger(__name__)

@@ -25,7 +25,7 @@ from dllm_bench.engine.tracer import Tracer
 from dllm_bench.engine.watchdog import Turn
 from dllm_bench.errors import DecodeError
 from dllm_bench.models.card import ModelCard
-from dllm_bench.models.hardware import synchronise
+from dllm_bench.models.devices.hardware import synchronise
 from dllm_bench.models.model import Model
 
 BAD_LOGITS = "The model gave NaN or infinite logits. Check its weights, or use a wider model.dtype."

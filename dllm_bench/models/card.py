@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from dllm_bench.errors import ConfigError
-from dllm_bench.models.checkpoint import Checkpoint
 from dllm_bench.models.codec import Codec
+from dllm_bench.models.sources.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)

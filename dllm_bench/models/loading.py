@@ -4,13 +4,14 @@ from typing import Any
 
 from dllm_bench.errors import CheckpointError, ConfigError
 from dllm_bench.hashing import digest
-from dllm_bench.models import hardware, llada2
-from dllm_bench.models.block_causal_reader import BlockCausalReader
-from dllm_bench.models.checkpoint import Checkpoint
-from dllm_bench.models.formats import format_of
-from dllm_bench.models.masked_lm import is_masked_lm
+from dllm_bench.models.devices import hardware
+from dllm_bench.models.families import llada2
+from dllm_bench.models.families.block_causal_reader import BlockCausalReader
+from dllm_bench.models.families.formats import format_of
+from dllm_bench.models.families.readers import LladaOrDreamReader, MaskedLMReader, Reader
 from dllm_bench.models.model import Model
-from dllm_bench.models.readers import LladaOrDreamReader, MaskedLMReader, Reader
+from dllm_bench.models.networks.masked_lm import is_masked_lm
+from dllm_bench.models.sources.checkpoint import Checkpoint
 from dllm_bench.models.spec import ModelSpec
 
 
@@ -34,7 +35,7 @@ def reader_for(checkpoint: Checkpoint, spec: ModelSpec) -> Reader:
     if model_type == llada2.MODEL_TYPE:
         return BlockCausalReader(checkpoint, spec, llada2.read_llada2(checkpoint.config))
     if model_type == "diffusion_gemma":
-        from dllm_bench.models.gemma_reader import GemmaReader  # a slow import
+        from dllm_bench.models.families.gemma_reader import GemmaReader  # a slow import
 
         return GemmaReader(checkpoint, spec)
     if model_type in ("mra", "yoso"):

@@ -10,12 +10,12 @@ import torch
 
 from dllm_bench.errors import ConfigError
 from dllm_bench.models.card import BlockCausalCard, MaskedCard, ModelCard, UniformCard
-from dllm_bench.models.clock import PassClock
+from dllm_bench.models.devices.clock import PassClock
 from dllm_bench.models.segment import Network, Segment
 from dllm_bench.models.static.runner import Runner
 
 if TYPE_CHECKING:
-    from dllm_bench.models.gemma_network import GemmaNetwork
+    from dllm_bench.models.networks.gemma_network import GemmaNetwork
 
 
 def as_token_ids(tokens: object, what: str) -> list[int]:

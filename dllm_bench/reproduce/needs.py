@@ -8,9 +8,9 @@ from tabulate import tabulate
 from dllm_bench.config.spec import RunSpec
 from dllm_bench.graders.code import CodeGrader
 from dllm_bench.graders.story import StoryGrader
-from dllm_bench.models.files import BUILTIN_PREFIX
-from dllm_bench.models.hardware import WEIGHTS_SHARE
-from dllm_bench.models.hub_sizes import download_size
+from dllm_bench.models.devices.hardware import WEIGHTS_SHARE
+from dllm_bench.models.sources.files import BUILTIN_PREFIX
+from dllm_bench.models.sources.hub_sizes import download_size
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.reproduce.calibration import calibrations
 from dllm_bench.reproduce.cells import PlannedCell, PlannedTable

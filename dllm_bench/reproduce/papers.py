@@ -15,7 +15,7 @@ from dllm_bench.errors import ConfigError, unknown
 from dllm_bench.metrics.definitions import MeasureName
 from dllm_bench.metrics.scores import CORRECT
 from dllm_bench.metrics.tables.grid import MEAN, FigureName
-from dllm_bench.models.files import BUILTIN_PREFIX
+from dllm_bench.models.sources.files import BUILTIN_PREFIX
 from dllm_bench.options import Options
 
 PAPERS = ("eb_decode", "lsp", "oba")

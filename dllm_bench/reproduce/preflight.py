@@ -19,7 +19,7 @@ from dllm_bench.graders.base import Grader
 from dllm_bench.graders.code import CodeGrader
 from dllm_bench.graders.sandbox import isolation_fault, sandbox_name
 from dllm_bench.graders.story import StoryGrader
-from dllm_bench.models.driver import check_gpus
+from dllm_bench.models.devices.driver import check_gpus
 from dllm_bench.models.loading import is_same_model
 from dllm_bench.reproduce.cells import SUBSTITUTED, PlannedCell, PlannedTable
 from dllm_bench.reproduce.needs import LARGE_MODELS, gigabytes

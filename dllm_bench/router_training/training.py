@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from dllm_bench.errors import CheckpointError, first_line
-from dllm_bench.models.hardware import is_out_of_memory
+from dllm_bench.models.devices.hardware import is_out_of_memory
 from dllm_bench.models.loading import ModelLoader
 from dllm_bench.router_training import objectives
 from dllm_bench.router_training.examples import TEST, VALIDATION

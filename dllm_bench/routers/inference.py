@@ -15,7 +15,7 @@ from torch import Tensor
 from dllm_bench.engine.arrays import Flags, Floats, Integers, split_like
 from dllm_bench.engine.batched import Batched
 from dllm_bench.engine.masked.prediction import Prediction
-from dllm_bench.models.hardware import to_device
+from dllm_bench.models.devices.hardware import to_device
 from dllm_bench.models.model import MaskedModel
 from dllm_bench.routers.features import block_confidences, lps_features, normalised
 from dllm_bench.routers.host_lps import HostLps

@@ -14,7 +14,7 @@ from dllm_bench.errors import CheckpointError, first_line
 from dllm_bench.hashing import hash_files
 from dllm_bench.locations import user_cache
 from dllm_bench.models.card import ModelCard
-from dllm_bench.models.checkpoint import BUILTIN_FOLDER
+from dllm_bench.models.sources.checkpoint import BUILTIN_FOLDER
 from dllm_bench.routers.networks import NETWORKS
 from dllm_bench.store.jsonl import replace_file
 

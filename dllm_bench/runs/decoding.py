@@ -12,7 +12,7 @@ from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.errors import BenchError, CheckpointError, ConfigError
 from dllm_bench.hashing import digest
 from dllm_bench.metrics.traces import trace_counts
-from dllm_bench.models.hardware import devices_name
+from dllm_bench.models.devices.hardware import devices_name
 from dllm_bench.models.model import Model
 from dllm_bench.runs.run_plan import router_hashes
 from dllm_bench.runs.work import Items

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from dllm_bench.errors import BenchError, DecodeError, first_line
-from dllm_bench.models.hardware import Placement, dtype_name
+from dllm_bench.models.devices.hardware import Placement, dtype_name
 from dllm_bench.models.loading import ModelLoader
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.runs.ray_actor import Actor, WorkerEnvironment

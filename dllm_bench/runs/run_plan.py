@@ -13,7 +13,7 @@ from dllm_bench.engine.results import Prompt
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.hashing import digest
 from dllm_bench.models.card import ModelCard
-from dllm_bench.models.hardware import dtype_name
+from dllm_bench.models.devices.hardware import dtype_name
 from dllm_bench.models.loading import ModelLoader
 from dllm_bench.shipped_code import engine_code_hash
 from dllm_bench.tasks.base import Selection, Task

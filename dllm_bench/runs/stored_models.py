@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dllm_bench.errors import StorageError
-from dllm_bench.models.checkpoint import Checkpoint
+from dllm_bench.models.sources.checkpoint import Checkpoint
 from dllm_bench.store.folder import MANIFEST, RunFolder
 
 logger = logging.getLogger(__name__)

@@ -15,10 +15,10 @@ from torch.utils._pytree import tree_leaves
 
 from dllm_bench.engine.masked.statistics import Distribution
 from dllm_bench.engine.uniform.sampling import sample
+from dllm_bench.models.networks.transformer import Architecture, Transformer
 from dllm_bench.models.segment import LiveInput, Segment
 from dllm_bench.models.static import graphs, runner
 from dllm_bench.models.static.masked import StaticTransformer
-from dllm_bench.models.transformer import Architecture, Transformer
 from scripts.benchmark import shapes
 from scripts.benchmark.timing import section
 
@@ -116,7 +116,7 @@ def masked_pass(shape: Architecture, path: str, batch: int, is_cached: bool) -> 
 
 
 def gemma_pass(module: Any, path: str, batch: int, blocks: int) -> tuple[int, float]:
-    from dllm_bench.models.gemma_network import GemmaNetwork
+    from dllm_bench.models.networks.gemma_network import GemmaNetwork
     from dllm_bench.models.static.gemma import StaticGemma
 
     size, vocabulary = module.config.canvas_length, module.config.text_config.vocab_size

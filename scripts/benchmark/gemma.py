@@ -13,8 +13,8 @@ from transformers.models.diffusion_gemma import generation_diffusion_gemma as st
 
 from dllm_bench.api import generate, load_decoder
 from dllm_bench.decoders.native import accept
-from dllm_bench.models.gemma_sampler import in_chunks, sample_chunks, soft_capped
 from dllm_bench.models.model import UniformModel
+from dllm_bench.models.networks.gemma_sampler import in_chunks, sample_chunks, soft_capped
 from dllm_bench.models.static.gemma import StaticGemma
 from scripts.benchmark.timing import OwnTime, Timer, against_first
 

@@ -19,11 +19,11 @@ from dllm_bench.engine.loop import Engine
 from dllm_bench.engine.masked.canvas import Canvas
 from dllm_bench.engine.results import Prompt
 from dllm_bench.engine.settings import EngineSettings
-from dllm_bench.models import onednn
-from dllm_bench.models.hardware import synchronise
+from dllm_bench.models.devices.hardware import synchronise
 from dllm_bench.models.model import MaskedModel
+from dllm_bench.models.networks import onednn
+from dllm_bench.models.networks.transformer import Architecture, Transformer
 from dllm_bench.models.static.masked import StaticTransformer
-from dllm_bench.models.transformer import Architecture, Transformer
 from dllm_bench.routers.networks import NETWORKS
 from dllm_bench.routers.storage import router_path, save_router
 from scripts.benchmark.plain_loop import plain_decode

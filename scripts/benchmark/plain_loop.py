@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dllm_bench.models.transformer import Transformer
+from dllm_bench.models.networks.transformer import Transformer
 
 
 def rms_norm(hidden: Tensor, weight: Tensor, eps: float) -> Tensor:

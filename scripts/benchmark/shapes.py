@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from dllm_bench.api import load_model
-from dllm_bench.models import onednn
 from dllm_bench.models.model import MaskedModel, UniformModel
-from dllm_bench.models.transformer import Architecture, Transformer
+from dllm_bench.models.networks import onednn
+from dllm_bench.models.networks.transformer import Architecture, Transformer
 
 LLADA = Architecture(126_464, 4096, 32, 32, 32, 12_288, False, rope_theta=5e5, norm_eps=1e-5)
 DREAM = Architecture(152_064, 3584, 28, 28, 4, 18_944, True, rope_theta=1e6, norm_eps=1e-6)
@@ -55,7 +55,7 @@ def random_masked(
 
 
 def gemma_config(**changes: Any) -> Any:
-    from dllm_bench.models.gemma_reader import text_only_config
+    from dllm_bench.models.families.gemma_reader import text_only_config
 
     stored = {"model_type": "diffusion_gemma", "canvas_length": GEMMA_CANVAS}
     return text_only_config(stored | {"text_config": GEMMA_TEXT | changes})
@@ -65,7 +65,7 @@ def empty_gemma(config: Any) -> Any:
     """In bf16 on the meta device, where it takes no memory."""
     from transformers import DiffusionGemmaForBlockDiffusion
 
-    from dllm_bench.models.gemma_reader import experts_implementation
+    from dllm_bench.models.families.gemma_reader import experts_implementation
 
     experts = experts_implementation(torch.bfloat16)
     with torch.device("meta"):
@@ -92,7 +92,7 @@ def allocate(module: Any, device: torch.device) -> None:
 
 
 def random_gemma(device: torch.device, config: Any) -> UniformModel:
-    from dllm_bench.models.gemma_network import GemmaNetwork
+    from dllm_bench.models.networks.gemma_network import GemmaNetwork
 
     tiny = load_model("tiny_gemma", "cpu")
     assert isinstance(tiny, UniformModel)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from tabulate import tabulate
 
-from dllm_bench.models.hardware import synchronise
+from dllm_bench.models.devices.hardware import synchronise
 
 Samples = list[float]  # one for each round
 

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from dllm_bench.api import generate, load_decoder, load_model, load_task
 from dllm_bench.models.model import MaskedModel
-from dllm_bench.models.transformer import Transformer
+from dllm_bench.models.networks.transformer import Transformer
 from scripts.benchmark.plain_loop import plain_decode
 from scripts.benchmark.timing import Timer, ratios, section, summarised
 

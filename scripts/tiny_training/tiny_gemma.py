@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import DiffusionGemmaConfig, DiffusionGemmaForBlockDiffusion, DynamicCache
 
-from dllm_bench.models.gemma_network import SLIDING, GemmaNetwork, additive, run_decoder
+from dllm_bench.models.networks.gemma_network import SLIDING, GemmaNetwork, additive, run_decoder
 from dllm_bench.tasks.generated import GeneratedTask
 from scripts.tiny_training.optimisation import optimise, place_numbers
 from scripts.tiny_training.tiny_tokenizer import (

@@ -16,10 +16,10 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dllm_bench.models.experts import ExpertLayer
-from dllm_bench.models.formats import checkpoint_tensors
-from dllm_bench.models.llada2 import LLADA2, MODEL_TYPE, read_llada2
-from dllm_bench.models.transformer import Group, Transformer
+from dllm_bench.models.families.formats import checkpoint_tensors
+from dllm_bench.models.families.llada2 import LLADA2, MODEL_TYPE, read_llada2
+from dllm_bench.models.networks.experts import ExpertLayer
+from dllm_bench.models.networks.transformer import Group, Transformer
 from dllm_bench.tasks.generated import GeneratedTask
 from scripts.tiny_training.optimisation import optimise, place_numbers
 from scripts.tiny_training.tiny_tokenizer import (

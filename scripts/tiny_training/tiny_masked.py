@@ -14,9 +14,9 @@ from safetensors.torch import save_file
 from torch.nn import functional
 from transformers import PreTrainedTokenizerFast
 
-from dllm_bench.models.formats import LLADA, checkpoint_tensors, read_layout
+from dllm_bench.models.families.formats import LLADA, checkpoint_tensors, read_layout
+from dllm_bench.models.networks.transformer import Transformer
 from dllm_bench.models.segment import Segment
-from dllm_bench.models.transformer import Transformer
 from dllm_bench.tasks.generated import GeneratedTask
 from scripts.tiny_training.optimisation import optimise, place_numbers
 from scripts.tiny_training.tiny_tokenizer import (

@@ -9,7 +9,7 @@ from reproducing import SMALL_ROUTERS, table
 from servers import serving
 
 from dllm_bench.commands.fetch import downloads_for
-from dllm_bench.models.pins import PINNED
+from dllm_bench.models.sources.pins import PINNED
 from dllm_bench.routers.storage import StoredRouter
 
 LLADA, DREAM = "GSAI-ML/LLaDA-8B-Instruct", "Dream-org/Dream-v0-Instruct-7B"

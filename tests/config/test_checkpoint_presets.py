@@ -11,8 +11,8 @@ from dllm_bench.config.frontier import parse_frontier
 from dllm_bench.config.groups import BUILT_IN, user_configs
 from dllm_bench.config.sweep import resolve_runs
 from dllm_bench.errors import CheckpointError, ConfigError
-from dllm_bench.models import files
-from dllm_bench.models.checkpoint import BUILTIN_FOLDER
+from dllm_bench.models.sources import files
+from dllm_bench.models.sources.checkpoint import BUILTIN_FOLDER
 
 HUB_MODELS = [name for name in BUILT_IN["model"].split() if not name.startswith("tiny")]
 

@@ -20,7 +20,7 @@ from dllm_bench.metrics.contrasts import value_on
 from dllm_bench.metrics.definitions import BLOCKS
 from dllm_bench.metrics.promotion import solve_alpha
 from dllm_bench.models.card import UniformCard
-from dllm_bench.models.gemma_reader import SAMPLER_DEFAULTS
+from dllm_bench.models.families.gemma_reader import SAMPLER_DEFAULTS
 
 SIZE, WORD, END = 4, 7, 1
 SETTLED, UNSURE = [0.0] * SIZE, [0.0, 1.0, 2.0, 3.0]

@@ -10,11 +10,11 @@ from commandline import read_jsonl
 from safetensors.torch import load_file
 
 from dllm_bench import generate, load_decoder, load_model
-from dllm_bench.models.checkpoint import Checkpoint
-from dllm_bench.models.formats import checkpoint_tensors, read_layout
-from dllm_bench.models.readers import LladaOrDreamReader
+from dllm_bench.models.families.formats import checkpoint_tensors, read_layout
+from dllm_bench.models.families.readers import LladaOrDreamReader
+from dllm_bench.models.families.weights import empty_network
+from dllm_bench.models.sources.checkpoint import Checkpoint
 from dllm_bench.models.spec import ModelSpec
-from dllm_bench.models.weights import empty_network
 
 
 @pytest.fixture(scope="module", params=["llada", "dream"])

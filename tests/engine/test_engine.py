@@ -14,7 +14,7 @@ from dllm_bench.engine.loop import Engine
 from dllm_bench.engine.masked.statistics import Distribution, Statistics
 from dllm_bench.engine.results import Prompt
 from dllm_bench.engine.settings import EngineSettings
-from dllm_bench.models.clock import PassClock
+from dllm_bench.models.devices.clock import PassClock
 
 CLOCK = PassClock(torch.device("cpu"))
 PROMPTS = [list(range(10, 10 + length)) for length in (3, 17, 17, 40, 1)]

@@ -15,7 +15,7 @@ from dllm_bench.engine.results import Prompt
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.engine.uniform import sampling
 from dllm_bench.engine.uniform.sequence import block_random
-from dllm_bench.models.gemma_network import LiveInput
+from dllm_bench.models.networks.gemma_network import LiveInput
 
 SIZE, WINDOW = 16, 24
 DECODERS = [("vanilla", {}), ("oba", {}), ("oba", {"mask": "dense"}), ("flowblock", {"window": 4})]

@@ -12,9 +12,9 @@ from safetensors.torch import load_file, save_file
 from transformers import BertForMaskedLM, Qwen2Config, Qwen2ForCausalLM
 
 from dllm_bench import BenchError, load_model
-from dllm_bench.models.formats import FORMATS, checkpoint_tensors
+from dllm_bench.models.families.formats import FORMATS, checkpoint_tensors
+from dllm_bench.models.families.merging import CheckpointModules
 from dllm_bench.models.loading import ModelLoader
-from dllm_bench.models.merging import CheckpointModules
 from dllm_bench.models.spec import ModelSpec
 
 TOKENS = torch.arange(5, 20)

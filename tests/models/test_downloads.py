@@ -12,10 +12,10 @@ from servers import serving
 from dllm_bench.config.compose import group_config
 from dllm_bench.config.groups import BUILT_IN
 from dllm_bench.errors import CheckpointError, StorageError
-from dllm_bench.models import files
-from dllm_bench.models.checkpoint import Checkpoint
-from dllm_bench.models.hub_sizes import HubRepo, download_size
-from dllm_bench.models.pins import PINNED
+from dllm_bench.models.sources import files
+from dllm_bench.models.sources.checkpoint import Checkpoint
+from dllm_bench.models.sources.hub_sizes import HubRepo, download_size
+from dllm_bench.models.sources.pins import PINNED
 from dllm_bench.router_training.prompts import hub_rows
 
 LLADA = "GSAI-ML/LLaDA-8B-Instruct"

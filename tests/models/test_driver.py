@@ -5,7 +5,7 @@ import torch
 from nvidia import write_nvidia_smi
 
 from dllm_bench.errors import BenchError
-from dllm_bench.models.driver import check_gpus
+from dllm_bench.models.devices.driver import check_gpus
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
 CUDA_12_6 = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"]

@@ -7,8 +7,8 @@ from replay import Recording, use_recorded_graphs
 from scripted import answers, totals_prompts, use_in_runs
 
 from dllm_bench import generate, load_decoder, load_model
-from dllm_bench.models import clock
-from dllm_bench.models.hardware import is_out_of_memory
+from dllm_bench.models.devices import clock
+from dllm_bench.models.devices.hardware import is_out_of_memory
 from dllm_bench.models.static import graphs, runner
 from dllm_bench.models.static.attention import Attention
 from dllm_bench.models.static.cache import Cache

@@ -8,9 +8,9 @@ from scripted import answers, totals_prompts
 
 from dllm_bench import BenchError, generate, load_decoder, load_model
 from dllm_bench.graders.markup import without_thinking
-from dllm_bench.models import hardware
-from dllm_bench.models.checkpoint import Checkpoint
-from dllm_bench.models.gemma_reader import GemmaReader, device_map
+from dllm_bench.models.devices import hardware
+from dllm_bench.models.families.gemma_reader import GemmaReader, device_map
+from dllm_bench.models.sources.checkpoint import Checkpoint
 from dllm_bench.models.spec import ModelSpec
 
 

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dllm_bench.models.gemma_sampler import in_chunks, sample_chunks
+from dllm_bench.models.networks.gemma_sampler import in_chunks, sample_chunks
 
 CAP, ROWS = 30.0, 24
 

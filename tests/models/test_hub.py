@@ -14,8 +14,8 @@ from safetensors.torch import save_file
 from servers import serving
 
 from dllm_bench.hashing import digest
-from dllm_bench.models import file_hashes, files
 from dllm_bench.models.loading import ModelLoader, is_same_model
+from dllm_bench.models.sources import file_hashes, files
 from dllm_bench.models.spec import ModelSpec
 
 LATER = "1a7e" + "0" * 36

@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_leaves
 from dllm_bench import generate, load_decoder, load_model
 from dllm_bench.engine.masked.statistics import STRETCH, Distribution
 from dllm_bench.engine.uniform.sampling import sample
-from dllm_bench.models import onednn
-from dllm_bench.models.gemma_network import LiveInput
+from dllm_bench.models.networks import onednn
+from dllm_bench.models.networks.gemma_network import LiveInput
 from dllm_bench.models.segment import Segment
 from dllm_bench.models.static import graphs, probes, runner
 from dllm_bench.models.static.gemma import StaticGemma

@@ -11,11 +11,11 @@ from safetensors.torch import load_file, save_file
 from transformers import Glm4MoeConfig, Glm4MoeForCausalLM
 
 from dllm_bench import BenchError, load_model
-from dllm_bench.models import weights
-from dllm_bench.models.checkpoint import BUILTIN_FOLDER
-from dllm_bench.models.formats import checkpoint_tensors
-from dllm_bench.models.llada2 import LLADA2, read_llada2
+from dllm_bench.models.families import weights
+from dllm_bench.models.families.formats import checkpoint_tensors
+from dllm_bench.models.families.llada2 import LLADA2, read_llada2
 from dllm_bench.models.segment import Segment
+from dllm_bench.models.sources.checkpoint import BUILTIN_FOLDER
 
 TINY = BUILTIN_FOLDER / "tiny_llada2"
 CONFIG = json.loads((TINY / "config.json").read_text())

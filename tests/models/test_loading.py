@@ -8,8 +8,8 @@ from safetensors.torch import load_file, save_file
 from transformers import BertForMaskedLM, Qwen2Config, Qwen2ForCausalLM
 
 from dllm_bench import BenchError, generate, load_decoder, load_model
-from dllm_bench.models import hardware
-from dllm_bench.models.formats import DREAM, checkpoint_tensors
+from dllm_bench.models.devices import hardware
+from dllm_bench.models.families.formats import DREAM, checkpoint_tensors
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 
 from dllm_bench import BenchError, generate, load_decoder, load_model
 from dllm_bench.hashing import hash_files
-from dllm_bench.models.formats import read_layout
+from dllm_bench.models.families.formats import read_layout
 from dllm_bench.models.loading import ModelLoader
 from dllm_bench.models.spec import ModelSpec
 

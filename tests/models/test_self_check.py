@@ -5,7 +5,7 @@ import torch
 from checkpoints import write_checkpoint
 
 from dllm_bench import load_model
-from dllm_bench.models import gemma_sampler
+from dllm_bench.models.networks import gemma_sampler
 from dllm_bench.models.static import gemma as static_gemma
 from dllm_bench.models.static import masked
 from dllm_bench.models.static.attention import Attention

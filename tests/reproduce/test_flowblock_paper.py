@@ -5,7 +5,7 @@ import pytest
 
 from dllm_bench import BenchError
 from dllm_bench.config.sweep import resolve_runs
-from dllm_bench.models.checkpoint import BUILTIN_FOLDER
+from dllm_bench.models.sources.checkpoint import BUILTIN_FOLDER
 from dllm_bench.reproduce.cells import plan_tables
 from dllm_bench.reproduce.claims import check_claims
 from dllm_bench.reproduce.estimate import ACCURACY, estimate_hours

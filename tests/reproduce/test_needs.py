@@ -6,7 +6,7 @@ import pytest
 from reproducing import reproduce, table
 
 from dllm_bench.errors import DataError
-from dllm_bench.models.hub_sizes import HubRepo
+from dllm_bench.models.sources.hub_sizes import HubRepo
 from dllm_bench.runs.plan import Planner
 
 

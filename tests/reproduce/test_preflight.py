@@ -10,8 +10,8 @@ from reproducing import LSP, reproduce, table
 
 from dllm_bench.errors import DataError
 from dllm_bench.metrics.tables.grid import read_grid
-from dllm_bench.models.checkpoint import BUILTIN_FOLDER
-from dllm_bench.models.gemma_reader import GemmaReader
+from dllm_bench.models.families.gemma_reader import GemmaReader
+from dllm_bench.models.sources.checkpoint import BUILTIN_FOLDER
 from dllm_bench.reproduce import preflight
 from dllm_bench.runs.workers import Workers
 from dllm_bench.tasks.sudoku import Sudoku

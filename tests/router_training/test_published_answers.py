@@ -5,8 +5,8 @@ import pytest
 from checkpoints import write_checkpoint
 
 from dllm_bench.errors import DataError
-from dllm_bench.models import checkpoint
 from dllm_bench.models.loading import ModelLoader
+from dllm_bench.models.sources import checkpoint
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.router_training.prompts import plain_text
 from dllm_bench.router_training.published import PublishedAnswers, published_data_set

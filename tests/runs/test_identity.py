@@ -11,7 +11,7 @@ from scripted import use_in_runs
 from dllm_bench import load_decoder, load_task
 from dllm_bench.config.sweep import resolve_runs
 from dllm_bench.decoders.fast_dllm import FastDllm
-from dllm_bench.models.checkpoint import BUILTIN_FOLDER
+from dllm_bench.models.sources.checkpoint import BUILTIN_FOLDER
 from dllm_bench.router_training.recipe import plan_recipes
 from dllm_bench.router_training.training import lacking_routers
 from dllm_bench.routers.storage import StoredRouter, save_router

@@ -11,7 +11,7 @@ from scripted import answering, scripted, use_in_runs
 
 from dllm_bench.engine.loop import Engine
 from dllm_bench.errors import DecodeError
-from dllm_bench.models.readers import LladaOrDreamReader
+from dllm_bench.models.families.readers import LladaOrDreamReader
 from dllm_bench.runs import decoding
 from dllm_bench.store.folder import RunFolder
 from dllm_bench.store.writer import open_run

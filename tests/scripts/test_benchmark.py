@@ -11,8 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from dllm_bench import generate, load_decoder, load_model
 from dllm_bench.cli import main
-from dllm_bench.models.formats import read_layout
-from dllm_bench.models.gemma_reader import text_only_config
+from dllm_bench.models.families.formats import read_layout
+from dllm_bench.models.families.gemma_reader import text_only_config
 from scripts import gpu_check
 from scripts.benchmark import counts, scaling, shapes
 from scripts.benchmark import gemma as gemma_benchmark

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import torch
 import torch._dynamo  # before the replacements, which it would refuse
 
-from dllm_bench.models import hardware
+from dllm_bench.models.devices import hardware
 from dllm_bench.models.static import runner
 from simulated_gpu import graphs
 from simulated_gpu.state import gpu, wait

@@ -8,7 +8,7 @@ import pytest
 import torch
 from commandline import read_jsonl
 
-from dllm_bench.models import onednn
+from dllm_bench.models.networks import onednn
 
 FORMATS = Path(__file__).parents[1] / "formats"
 

@@ -13,7 +13,7 @@ from dllm_bench.errors import DecodeError
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dllm_bench.models.clock import PassClock
+    from dllm_bench.models.devices.clock import PassClock
 
 VALUES_AT_ONCE = 1 << 24
 MOST_RESULTS_A_ROW = 64
@@ -98,7 +98,7 @@ class DeviceRows:
         return wide.softmax(dim=1) if self._is_softmax else wide.clone()
 
     def _rows_at(self, positions: Integers) -> "Tensor":
-        from dllm_bench.models.hardware import to_device
+        from dllm_bench.models.devices.hardware import to_device
 
         is_same = positions[:, None] == self.positions
         is_found = is_same.any(axis=1)

@@ -17,7 +17,7 @@ from dllm_bench.engine.results import Prompt
 from dllm_bench.engine.sequence import BAD_LOGITS, Sequence, share_time
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.errors import DecodeError
-from dllm_bench.models.hardware import to_device
+from dllm_bench.models.devices.hardware import to_device
 from dllm_bench.models.model import MaskedModel
 
 

@@ -13,8 +13,8 @@ from dllm_bench.engine.decoder import Decoder
 from dllm_bench.engine.guards import checked_tokens
 from dllm_bench.engine.masked.device_rows import DeviceRows
 from dllm_bench.errors import DecodeError
-from dllm_bench.models.clock import PassClock
-from dllm_bench.models.hardware import to_device
+from dllm_bench.models.devices.clock import PassClock
+from dllm_bench.models.devices.hardware import to_device
 
 STRETCH = 256
 LOWEST_GAP = -80.0  # exp() of a lower logit gap is negligible but slow, and -inf would give NaN

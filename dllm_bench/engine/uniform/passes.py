@@ -13,7 +13,7 @@ from dllm_bench.engine.uniform.canvas import BlockPrediction
 from dllm_bench.engine.uniform.sampling import sample
 from dllm_bench.engine.uniform.sequence import UniformSequence
 from dllm_bench.errors import DecodeError
-from dllm_bench.models.hardware import to_device
+from dllm_bench.models.devices.hardware import to_device
 from dllm_bench.models.model import UniformModel
 from dllm_bench.models.segment import LiveInput
 

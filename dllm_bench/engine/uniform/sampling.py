@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dllm_bench.models.gemma_network import GemmaNetwork
+from dllm_bench.models.networks.gemma_network import GemmaNetwork
 
 LOGITS_AT_ONCE = 256 * 262_144  # one real block: 268 MB in fp32, and about twice that is the peak
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 from transformers.models.diffusion_gemma.modeling_diffusion_gemma import apply_rotary_pos_emb
 
-from dllm_bench.models.gemma_network import SLIDING, GemmaNetwork
-from dllm_bench.models.gemma_sampler import sample_chunks
-from dllm_bench.models.hardware import to_device
+from dllm_bench.models.devices.hardware import to_device
+from dllm_bench.models.networks.gemma_network import SLIDING, GemmaNetwork
+from dllm_bench.models.networks.gemma_sampler import sample_chunks
 from dllm_bench.models.segment import LiveInput
 from dllm_bench.models.static.attention import Attention
 from dllm_bench.models.static.cache import Cache, Slot

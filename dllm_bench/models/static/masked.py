@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dllm_bench.models.hardware import to_device
+from dllm_bench.models.devices.hardware import to_device
+from dllm_bench.models.networks.transformer import Transformer
 from dllm_bench.models.segment import Segment, wanted_rows
 from dllm_bench.models.static.attention import Attention
 from dllm_bench.models.static.cache import Cache
@@ -16,7 +17,6 @@ from dllm_bench.models.static.layout import Shape, Span, padded
 from dllm_bench.models.static.probes import masked_outputs
 from dllm_bench.models.static.runner import Runner
 from dllm_bench.models.static.self_check import check_static
-from dllm_bench.models.transformer import Transformer
 
 
 def span_of(segment: Segment) -> Span:

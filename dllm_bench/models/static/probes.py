@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from dllm_bench.models.hardware import to_device
+from dllm_bench.models.devices.hardware import to_device
 from dllm_bench.models.segment import LiveInput, Segment
 
 Probe = Callable[[Any], list[Tensor]]  # a network's outputs, each (rows, width)

@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dllm_bench.errors import first_line
-from dllm_bench.models.clock import PassClock
-from dllm_bench.models.hardware import is_out_of_memory
+from dllm_bench.models.devices.clock import PassClock
+from dllm_bench.models.devices.hardware import is_out_of_memory
 from dllm_bench.models.static import graphs
 from dllm_bench.models.static.cache import Cache, Slot, Slots
 from dllm_bench.models.static.layout import Layout, Shape, Span, suits_a_graph

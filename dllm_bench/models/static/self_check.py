@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dllm_bench.errors import first_line
-from dllm_bench.models.hardware import is_out_of_memory
+from dllm_bench.models.devices.hardware import is_out_of_memory
 from dllm_bench.models.static.probes import Probe
 from dllm_bench.models.static.runner import STATIC, Runner
 

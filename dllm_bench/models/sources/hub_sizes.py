@@ -7,7 +7,7 @@ from huggingface_hub import HfApi
 from huggingface_hub.errors import GatedRepoError, HFValidationError
 from huggingface_hub.utils import httpx
 
-from dllm_bench.models.pins import default_revision
+from dllm_bench.models.sources.pins import default_revision
 
 FETCHED_FILES = {"model": "*.safetensors", "dataset": "*"}
 PATIENCE_SECONDS = 10

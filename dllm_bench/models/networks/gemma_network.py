@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import DynamicCache
 
-from dllm_bench.models.gemma_sampler import in_chunks, sample_chunks, soft_capped
-from dllm_bench.models.hardware import to_device
+from dllm_bench.models.devices.hardware import to_device
+from dllm_bench.models.networks.gemma_sampler import in_chunks, sample_chunks, soft_capped
+from dllm_bench.models.networks.transformer import without_cudnn
 from dllm_bench.models.segment import LiveInput
-from dllm_bench.models.transformer import without_cudnn
 
 SLIDING = "sliding_attention"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from dllm_bench.errors import CheckpointError
 from dllm_bench.hashing import digest, hash_files
-from dllm_bench.models.files import read_json
+from dllm_bench.models.sources.files import read_json
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 BASE_KEY = "base_model_name_or_path"

@@ -8,14 +8,14 @@ from transformers import DiffusionGemmaConfig, DiffusionGemmaForBlockDiffusion
 
 from dllm_bench.errors import CheckpointError, first_line
 from dllm_bench.models.card import UniformCard
-from dllm_bench.models.checkpoint import Checkpoint
-from dllm_bench.models.files import read_json
-from dllm_bench.models.gemma_network import GemmaNetwork
+from dllm_bench.models.families.readers import Devices, Reader
+from dllm_bench.models.families.stock import load_stock_model
 from dllm_bench.models.model import Model, UniformModel
-from dllm_bench.models.readers import Devices, Reader
+from dllm_bench.models.networks.gemma_network import GemmaNetwork
+from dllm_bench.models.sources.checkpoint import Checkpoint
+from dllm_bench.models.sources.files import read_json
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.models.static.gemma import StaticGemma
-from dllm_bench.models.stock import load_stock_model
 
 # transformers' defaults, for whatever a checkpoint's generation config leaves out.
 SAMPLER_DEFAULTS = {

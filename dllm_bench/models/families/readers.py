@@ -7,22 +7,27 @@ import torch
 
 from dllm_bench.errors import CheckpointError, ConfigError
 from dllm_bench.hashing import digest, hash_files
-from dllm_bench.models import onednn
-from dllm_bench.models.adapter import Adapter
 from dllm_bench.models.card import MaskedCard, ModelCard
-from dllm_bench.models.checkpoint import Checkpoint
 from dllm_bench.models.codec import Codec
-from dllm_bench.models.files import TOKENIZER_FILES, files_in, find_folder
-from dllm_bench.models.formats import Layout, read_layout
-from dllm_bench.models.masked_lm import MaskedLM, empty_masked_lm
+from dllm_bench.models.families.formats import Layout, read_layout
+from dllm_bench.models.families.stock import without_adapter
+from dllm_bench.models.families.weights import (
+    empty_network,
+    load_transformer,
+    match_tensors,
+    stored_tensors,
+)
 from dllm_bench.models.model import MaskedModel, Model
+from dllm_bench.models.networks import onednn
+from dllm_bench.models.networks.masked_lm import MaskedLM, empty_masked_lm
+from dllm_bench.models.networks.transformer import Transformer
+from dllm_bench.models.sources.adapter import Adapter
+from dllm_bench.models.sources.checkpoint import Checkpoint
+from dllm_bench.models.sources.files import TOKENIZER_FILES, files_in, find_folder
+from dllm_bench.models.sources.tokenizer import declared_end_ids, load_tokenizer, read_chat_template
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.models.static.masked import StaticTransformer
 from dllm_bench.models.static.runner import warn_once
-from dllm_bench.models.stock import without_adapter
-from dllm_bench.models.tokenizer import declared_end_ids, load_tokenizer, read_chat_template
-from dllm_bench.models.transformer import Transformer
-from dllm_bench.models.weights import empty_network, load_transformer, match_tensors, stored_tensors
 
 Devices = tuple[torch.device, ...]
 
@@ -118,7 +123,10 @@ class TransformerReader(Reader):
         match_tensors(self._layout, self.checkpoint.shards())
 
     def check_adapter(self, adapter: Adapter) -> None:
-        from dllm_bench.models.merging import CheckpointModules, check_adapter  # a slow import
+        from dllm_bench.models.families.merging import (  # a slow import
+            CheckpointModules,
+            check_adapter,
+        )
 
         network = empty_network(self._layout, torch.float32)
         check_adapter(adapter, CheckpointModules(network, self._layout.format))
@@ -151,7 +159,7 @@ class TransformerReader(Reader):
     def _load_network(self, device: torch.device, dtype: torch.dtype) -> Transformer:
         network = load_transformer(self._layout, self.checkpoint.shards(), device, dtype)
         if adapter := self.checkpoint.adapter:
-            from dllm_bench.models.merging import merge_into_transformer
+            from dllm_bench.models.families.merging import merge_into_transformer
 
             merge_into_transformer(adapter, network, self._layout.format)
         return network
@@ -232,7 +240,7 @@ class MaskedLMReader(Reader):
         )
 
     def check_adapter(self, adapter: Adapter) -> None:
-        from dllm_bench.models.merging import check_adapter  # a slow import
+        from dllm_bench.models.families.merging import check_adapter  # a slow import
 
         check_adapter(adapter, empty_masked_lm(self.checkpoint.file("config.json")))
 
@@ -240,7 +248,7 @@ class MaskedLMReader(Reader):
         with without_adapter(self.checkpoint) as folder:
             network = MaskedLM(folder, devices[0], dtype, self.checkpoint.weights.name)
         if adapter := self.checkpoint.adapter:
-            from dllm_bench.models.merging import merge_adapter
+            from dllm_bench.models.families.merging import merge_adapter
 
             merge_adapter(adapter, network.module)
         return MaskedModel(self.card, devices, dtype, network)

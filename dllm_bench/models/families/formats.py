@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from dllm_bench.errors import CheckpointError
-from dllm_bench.models import config_keys
-from dllm_bench.models.transformer import Architecture, Transformer
+from dllm_bench.models.families import config_keys
+from dllm_bench.models.networks.transformer import Architecture, Transformer
 
 
 @dataclass(frozen=True)

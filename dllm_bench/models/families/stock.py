@@ -11,8 +11,8 @@ from typing import Any
 from transformers.utils import logging as transformers_logging
 
 from dllm_bench.errors import CheckpointError, first_line
-from dllm_bench.models.checkpoint import WEIGHTS_INDEX, Checkpoint
-from dllm_bench.models.hardware import is_out_of_memory
+from dllm_bench.models.devices.hardware import is_out_of_memory
+from dllm_bench.models.sources.checkpoint import WEIGHTS_INDEX, Checkpoint
 
 logger = logging.getLogger(__name__)
 # Published checkpoints carry these for other uses than filling in text.

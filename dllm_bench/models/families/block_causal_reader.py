@@ -4,12 +4,12 @@ import torch
 
 from dllm_bench.errors import CheckpointError
 from dllm_bench.models.card import BlockCausalCard
-from dllm_bench.models.checkpoint import Checkpoint
 from dllm_bench.models.codec import Codec
-from dllm_bench.models.formats import Layout
+from dllm_bench.models.families.formats import Layout
+from dllm_bench.models.families.readers import Devices, TransformerReader
 from dllm_bench.models.model import BlockCausalModel, Model
-from dllm_bench.models.readers import Devices, TransformerReader
 from dllm_bench.models.segment import Network
+from dllm_bench.models.sources.checkpoint import Checkpoint
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.models.static.masked import StaticTransformer
 

@@ -7,8 +7,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from dllm_bench.errors import CheckpointError
-from dllm_bench.models.formats import Layout, checkpoint_tensors
-from dllm_bench.models.transformer import Transformer
+from dllm_bench.models.families.formats import Layout, checkpoint_tensors
+from dllm_bench.models.networks.transformer import Transformer
 
 PLAIN_FLOATS = {"F16", "BF16", "F32", "F64"}
 MAPPED_SHARE = 1 / 256  # of the weights; a shard is opened anew after this much is read

@@ -3,9 +3,9 @@
 from typing import Any
 
 from dllm_bench.errors import CheckpointError
-from dllm_bench.models import config_keys
-from dllm_bench.models.formats import Format, Layout
-from dllm_bench.models.transformer import Architecture, Experts
+from dllm_bench.models.families import config_keys
+from dllm_bench.models.families.formats import Format, Layout
+from dllm_bench.models.networks.transformer import Architecture, Experts
 
 MODEL_TYPE = "llada2_moe"
 LLADA2 = Format(

@@ -11,10 +11,10 @@ from huggingface_hub.utils import httpx, validate_repo_id
 
 from dllm_bench.errors import CheckpointError, first_line
 from dllm_bench.full_disk import refuse_full_disk
-from dllm_bench.models.pins import default_revision
+from dllm_bench.models.sources.pins import default_revision
 
 BUILTIN_PREFIX = "builtin:"
-BUILTIN_FOLDER = Path(__file__).parent.parent / "checkpoints"
+BUILTIN_FOLDER = Path(__file__).parents[2] / "checkpoints"
 TOKENIZER_FILES = [
     "tokenizer*",
     "added_tokens.json",

@@ -9,10 +9,10 @@ from typing import Any
 
 from dllm_bench.errors import CheckpointError
 from dllm_bench.hashing import digest
-from dllm_bench.models.adapter import ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_KEY, Adapter
-from dllm_bench.models.file_hashes import released_hash, sha256_of, sha256_on_hub
-from dllm_bench.models.files import BUILTIN_FOLDER as BUILTIN_FOLDER
-from dllm_bench.models.files import (
+from dllm_bench.models.sources.adapter import ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_KEY, Adapter
+from dllm_bench.models.sources.file_hashes import released_hash, sha256_of, sha256_on_hub
+from dllm_bench.models.sources.files import BUILTIN_FOLDER as BUILTIN_FOLDER
+from dllm_bench.models.sources.files import (
     TOKENIZER_FILES,
     download,
     files_in,

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from dllm_bench.models.hardware import synchronise
+from dllm_bench.models.devices.hardware import synchronise
 
 
 def recorded_event(device: torch.device) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from dllm_bench.hashing import digest, hash_files
 from dllm_bench.locations import user_cache
-from dllm_bench.models import files
+from dllm_bench.models.sources import files
 from dllm_bench.store.jsonl import replace_file
 
 LARGE_BYTES = 1 << 26

@@ -7,7 +7,7 @@ import warnings
 import torch
 
 from dllm_bench.errors import BenchError
-from dllm_bench.models.torch_build import (
+from dllm_bench.models.devices.torch_build import (
     OLDEST_DRIVER,
     Capability,
     NoBuildFits,

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from dllm_bench.models.hardware import to_device
+from dllm_bench.models.devices.hardware import to_device
 from dllm_bench.models.segment import Segment, wanted_rows
 
 # Not cuDNN: it builds a plan for each new sequence length, and most prompts bring one.
@@ -224,7 +224,7 @@ class Layer(nn.Module):
 def new_layer(shape: Architecture, index: int) -> Layer:
     if shape.experts is None or index < shape.experts.first_layer:
         return Layer(shape, index)
-    from dllm_bench.models.experts import ExpertLayer  # a slow import
+    from dllm_bench.models.networks.experts import ExpertLayer  # a slow import
 
     return ExpertLayer(shape, index)
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dllm_bench.models.transformer import Architecture, Group, Layer, Transformer
+from dllm_bench.models.networks.transformer import Architecture, Group, Layer, Transformer
 
 MAX_SCORES = 1 << 25  # in one attention call; above it the fused kernel saves memory
 

@@ -13,11 +13,11 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from dllm_bench.errors import CheckpointError, first_line
-from dllm_bench.models.adapter import Adapter
-from dllm_bench.models.formats import Format, checkpoint_tensors
-from dllm_bench.models.hardware import is_out_of_memory
-from dllm_bench.models.transformer import Transformer
-from dllm_bench.models.weights import PLAIN_FLOATS, stored_tensors
+from dllm_bench.models.devices.hardware import is_out_of_memory
+from dllm_bench.models.families.formats import Format, checkpoint_tensors
+from dllm_bench.models.families.weights import PLAIN_FLOATS, stored_tensors
+from dllm_bench.models.networks.transformer import Transformer
+from dllm_bench.models.sources.adapter import Adapter
 
 PEFT_PREFIX = "base_model.model."
 

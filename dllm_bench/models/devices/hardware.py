@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from dllm_bench.errors import ConfigError
-from dllm_bench.models.driver import check_gpus
+from dllm_bench.models.devices.driver import check_gpus
 
 WEIGHTS_SHARE = 0.8  # the weights may fill this much of a GPU's memory
 # Only torch's own GPU allocator raises OutOfMemoryError. The others raise a RuntimeError.

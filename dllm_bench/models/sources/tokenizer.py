@@ -10,8 +10,8 @@ from transformers import (
 )
 
 from dllm_bench.errors import CheckpointError, ConfigError, first_line
-from dllm_bench.models.checkpoint import Checkpoint
-from dllm_bench.models.files import read_json
+from dllm_bench.models.sources.checkpoint import Checkpoint
+from dllm_bench.models.sources.files import read_json
 
 TOKENIZER_HINT = "Name a tokenizer's folder or hub id with model.tokenizer=."
 # DiffuCoder fills the rest of its canvas with this.

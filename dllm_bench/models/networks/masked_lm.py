@@ -10,8 +10,8 @@ from transformers import AutoConfig, AutoModelForMaskedLM
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from dllm_bench.errors import CheckpointError, DecodeError, first_line
+from dllm_bench.models.families.stock import load_stock_model
 from dllm_bench.models.segment import Segment
-from dllm_bench.models.stock import load_stock_model
 
 
 def is_masked_lm(model_type: object) -> bool:

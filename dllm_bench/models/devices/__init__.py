@@ -1,0 +1,1 @@
+"""Chooses, checks and times the devices that a model runs on."""

@@ -1,0 +1,1 @@
+"""The plain forward passes. `static` holds the GPU's."""
