@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from dllm_bench.config.values import Values
 
-KEY, URL = "judge.api_key_env", "judge.base_url"
+KEY = "judge.api_key_env"
+URL = "judge.base_url"
 
 
 def same_url(first: object, second: object) -> bool:

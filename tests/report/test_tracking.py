@@ -18,7 +18,7 @@ from dllm_bench.config.spec import WandbSettings
 from dllm_bench.metrics.tables.grid import read_grid
 from dllm_bench.report import figures, tracking
 from dllm_bench.report.summary import readable_runs
-from dllm_bench.report.wandb_uploads import run_uploads
+from dllm_bench.report.tracking.uploads import run_uploads
 from dllm_bench.report.writing import write_report
 
 TINY_MASKED = Path(__file__).parents[2] / "dllm_bench/checkpoints/tiny_masked"

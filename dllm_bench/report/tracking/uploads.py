@@ -14,7 +14,7 @@ from dllm_bench.metrics.tables.sweeps import sweep_grid
 from dllm_bench.report.summary import readable_runs
 from dllm_bench.report.tables.layout import cell_record
 from dllm_bench.report.tracking import Figure
-from dllm_bench.report.wandb_config import PublicRun, public_model
+from dllm_bench.report.tracking.config import PublicRun, public_model
 from dllm_bench.store.folder import RunFolder
 
 RUN_RECORD = "wandb.json"

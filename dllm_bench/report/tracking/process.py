@@ -16,7 +16,7 @@ from dllm_bench.errors import first_line
 from dllm_bench.hashing import digest
 from dllm_bench.report.privacy import WITHHELD, may_publish
 from dllm_bench.report.tracking import Figure
-from dllm_bench.report.wandb_uploads import Upload, cell_uploads, run_uploads
+from dllm_bench.report.tracking.uploads import Upload, cell_uploads, run_uploads
 from dllm_bench.store.files import write_file
 from dllm_bench.store.folder import ITEMS, SAMPLES, VERDICTS, RunFolder
 

@@ -64,7 +64,7 @@ def upload(request: dict[str, Any], count: int, settings: WandbSettings) -> None
         return
     try:
         done = subprocess.run(
-            [sys.executable, "-m", "dllm_bench.report.wandb_process"],
+            [sys.executable, "-m", "dllm_bench.report.tracking.process"],
             input=json.dumps(request | {"settings": settings.model_dump()}),
             capture_output=True,
             text=True,
