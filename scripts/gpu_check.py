@@ -31,7 +31,7 @@ PYTEST = [
 class Step:
     title: str
     arguments: list[str]
-    most_seconds: float = STEP_SECONDS
+    max_seconds: float = STEP_SECONDS
 
 
 def benchmark(part: str, device: str, rounds: int) -> list[str]:
@@ -62,7 +62,7 @@ def run_step(step: Step, output: TextIO) -> str:
         start_new_session=True,
     )
     try:
-        status = process.wait(step.most_seconds)
+        status = process.wait(step.max_seconds)
     except subprocess.TimeoutExpired:
         return "ran out of time"
     finally:

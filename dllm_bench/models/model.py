@@ -38,7 +38,7 @@ class Model:
 
     @cached_property
     def runner(self) -> Runner | None:
-        """That of the static pass, if the model was loaded with it."""
+        """The static pass's runner, or None if the model was loaded without that pass."""
         return getattr(getattr(self, "network", None), "runner", None)
 
     @cached_property

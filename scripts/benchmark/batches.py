@@ -133,10 +133,10 @@ def drawn_gemma() -> Model:
     random = np.random.default_rng(0)
 
     class DrawnGemma(StaticGemma):
-        def _compute(self, pass_shapes: Any, *_: Any) -> Tensor:  # type: ignore[override]
+        def _compute(self, pass_shapes: Any, *_: Any) -> Tensor:
             return torch.zeros(pass_shapes[0].tokens, self.width)
 
-        def sample(self, hidden: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        def sample(self, hidden: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
             blocks = len(hidden) // shapes.GEMMA_CANVAS
             tokens = np.where(random.random(blocks) < ENDING_SHARE, END, WORD)
             entropy = np.where(random.random(blocks) < SETTLING_SHARE, 0.0, 1.0)

@@ -23,7 +23,10 @@ from scripts.benchmark import shapes
 from scripts.benchmark.timing import section
 
 META = torch.device("meta")
-PROMPT, CANVAS, BLOCK, BATCH = 96, 512, 32, 16
+PROMPT = 96
+CANVAS = 512
+BLOCK = 32
+BATCH = 16
 PATHS = ("plain", "static", "static+graphs")
 
 
@@ -33,7 +36,6 @@ class Meter(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.launches = self.alive = self.peak = 0
-        self._storages: set[int] = set()
 
     def __torch_dispatch__(
         self, operation: Any, types: Any, arguments: Any = (), keywords: Any = None
@@ -47,7 +49,8 @@ class Meter(TorchDispatchMode):
             if torch.is_tensor(leaf) and leaf.is_meta and id(leaf.untyped_storage()) not in held
         ]
         writes = bool(made) or operation._schema.is_mutable
-        self.launches += writes and "empty" not in operation.__name__
+        if writes and "empty" not in operation.__name__:
+            self.launches += 1
         for storage in made:
             self.alive += storage.nbytes()
             weakref.finalize(storage, self._free, storage.nbytes())
@@ -68,11 +71,13 @@ def as_on_a_gpu(path: str) -> Iterator[Meter]:
             self._working_memory = 0
 
         def capture(self, step: Callable[[], object]) -> Callable[[], object]:
-            before, meter.peak = meter.peak, meter.alive
+            before = meter.peak
+            meter.peak = meter.alive
             step()
             more = max(0, meter.peak - meter.alive - self._working_memory)
             self._working_memory += more
-            meter.alive, meter.peak = meter.alive + more, max(before, meter.peak)
+            meter.alive = meter.alive + more
+            meter.peak = max(before, meter.peak)
             return lambda: setattr(meter, "launches", meter.launches + 1)
 
     def one_kernel(first: Tensor, *_: Any, **__: Any) -> Tensor:
@@ -105,7 +110,8 @@ def masked_pass(shape: Architecture, path: str, batch: int, is_cached: bool) -> 
         plain = Transformer(shape).bfloat16()
     with as_on_a_gpu(path) as meter:
         network: Any = plain if path == "plain" else StaticTransformer(plain)
-        lengths, banned = PROMPT + CANVAS - np.arange(batch), torch.zeros(1, device=META).long()
+        lengths = PROMPT + CANVAS - np.arange(batch)
+        banned = torch.zeros(1, device=META).long()
         segments = [
             Segment(np.arange(BLOCK), np.arange(BLOCK), PROMPT, network.new_cache(length))
             if is_cached
@@ -119,10 +125,13 @@ def gemma_pass(module: Any, path: str, batch: int, blocks: int) -> tuple[int, fl
     from dllm_bench.models.networks.gemma_network import GemmaNetwork
     from dllm_bench.models.static.gemma import StaticGemma
 
-    size, vocabulary = module.config.canvas_length, module.config.text_config.vocab_size
+    size = module.config.canvas_length
+    vocabulary = module.config.text_config.vocab_size
     with as_on_a_gpu(path) as meter:
         network = GemmaNetwork(module) if path == "plain" else StaticGemma(module)
-        caches = network.encode([np.arange(PROMPT - at % 2) for at in range(batch)], [None] * batch)
+        caches = network.encode(
+            [np.arange(PROMPT - index % 2) for index in range(batch)], [None] * batch
+        )
         signal = torch.zeros(blocks * size, network.width, device=META, dtype=torch.bfloat16)
         inputs = [LiveInput(cache, signal[:, 0].long(), signal) for cache in caches]
         draws = torch.ones(batch * blocks * size, device=META)

@@ -18,8 +18,13 @@ from dllm_bench.models.networks.gemma_sampler import in_chunks, sample_chunks, s
 from dllm_bench.models.static.gemma import StaticGemma
 from scripts.benchmark.timing import OwnTime, Timer, against_first
 
-BLOCKS, PASSES_A_BLOCK = 4, 5
-STEP, STEPS, T_MIN, T_MAX, BOUND = 24, 48, 0.4, 0.8, 0.1
+BLOCKS = 4
+PASSES_A_BLOCK = 5
+STEP = 24
+STEPS = 48
+T_MIN = 0.4
+T_MAX = 0.8
+BOUND = 0.1
 CAP = 30.0
 
 
@@ -30,7 +35,8 @@ def native_decode(name: str, model: UniformModel, prompts: list[list[int]], time
         "max_denoising_steps": PASSES_A_BLOCK,
         "confidence_threshold": 1e-30,
     }
-    decoder, module = load_decoder("vanilla", **settings), model.network.module
+    decoder = load_decoder("vanilla", **settings)
+    module = model.network.module
     counts = {}
 
     def ours() -> None:
@@ -65,11 +71,11 @@ def both_paths(name: str, plain: UniformModel, prompt: list[int], timer: Timer) 
             on_device[case].append(result.device_seconds / result.passes)
         return OwnTime(result.decode_seconds / result.passes)
 
-    cases: dict[str, Callable[[], object]] = {
-        (case := f"{decoder}, {path}"): partial(a_pass, case, model, decoder)
-        for path, model in (("static", replace(plain, network=static)), ("plain", plain))
-        for decoder in ("vanilla", "oba")
-    }
+    cases: dict[str, Callable[[], object]] = {}
+    for path, model in (("static", replace(plain, network=static)), ("plain", plain)):
+        for decoder in ("vanilla", "oba"):
+            case = f"{decoder}, {path}"
+            cases[case] = partial(a_pass, case, model, decoder)
     tables = [against_first(f"{name}: a pass, by the wall clock", timer.in_turn(cases))]
     if on_device:
         warm = {case: seconds[1:] for case, seconds in on_device.items()}
@@ -84,7 +90,8 @@ def sampler_step(rows: int, vocabulary: int, timer: Timer) -> str:
     The output layer and the signal's product are the same work on both sides, and are left out.
     Each side's time includes making a fresh copy of the logits, and capping it. Ours is not fused.
     """
-    device, random = timer.device, np.random.default_rng(0)
+    device = timer.device
+    random = np.random.default_rng(0)
     logits = torch.randn(rows, vocabulary, device=device).mul_(3)
     temperature = torch.full((rows,), T_MIN + (T_MAX - T_MIN) * STEP / STEPS, device=device)
     canvas = torch.zeros(1, rows, dtype=torch.long, device=device)

@@ -30,7 +30,8 @@ from scripts.benchmark.plain_loop import plain_decode
 from scripts.benchmark.shapes import random_masked
 from scripts.benchmark.timing import OwnTime, Timer, against_first, ratios, section, summarised
 
-PASSES, BLOCK = 8, 32
+PASSES = 8
+BLOCK = 32
 PLAIN = "Ours, model.kernels=plain"
 
 
@@ -38,14 +39,18 @@ class TimedNetwork:
     """Adds up the time spent in a network, and stops the decode after `passes` passes."""
 
     def __init__(self, model: MaskedModel, passes: int) -> None:
-        self._model, self.left, self.seconds = model, passes, 0.0
-        self.new_cache, self.runner = model.network.new_cache, model.runner
+        self._model = model
+        self.left = passes
+        self.seconds = 0.0
+        self.new_cache = model.network.new_cache
+        self.runner = model.runner
         self.token_embeddings = model.network.token_embeddings
 
     def __call__(self, segments: Any) -> Tensor:
         if not self.left:
             raise TimeoutError("enough passes")
-        started, self.left = perf_counter(), self.left - 1
+        started = perf_counter()
+        self.left = self.left - 1
         logits = self._model.network(segments)
         synchronise(self._model.devices)
         self.seconds += perf_counter() - started
@@ -97,7 +102,8 @@ class Workload:
         yield self._cached(ours, plain)
         yield self._overheads(ours)
         yield self._routers(ours)
-        if runner := ours.runner:
+        runner = ours.runner
+        if runner:
             yield " ".join(
                 [f"{self.name} ended on the path {runner.path}.", *runner.fallbacks, "\n"]
             )
@@ -119,7 +125,8 @@ class Workload:
         return lambda: all(product() is not None for product in products * PASSES)
 
     def _passes(self, ours: MaskedModel, plain: MaskedModel) -> str:
-        network, size = cast(Transformer, plain.network), self.gen_length // PASSES
+        network = cast(Transformer, plain.network)
+        size = self.gen_length // PASSES
         cases = {"Floor": self._floor(network, is_packed=False)}
         cases["Ours"] = self._decode(ours, "vanilla", block_length=size, steps=PASSES)
         if isinstance(cast(Transformer, ours.network).head, onednn.Product):
@@ -152,7 +159,8 @@ class Workload:
 
     def _pass_times(self, model: MaskedModel, decoder: Any) -> tuple[float, float]:
         """Seconds a pass inside the network and outside it, over a decode's first passes."""
-        network, settings = TimedNetwork(model, PASSES), EngineSettings(gen_length=self.gen_length)
+        network = TimedNetwork(model, PASSES)
+        settings = EngineSettings(gen_length=self.gen_length)
         engine = Engine(replace(model, network=network), decoder, settings)
         total = self.timer.seconds(lambda: list(engine.run([Prompt("0", self.prompt)])))
         passes = PASSES - network.left
@@ -205,10 +213,10 @@ class Workload:
         length = self.gen_length
         header = {"model_revision": model.card.checkpoint.revision, "length": length}
         sizes = {"lbs": {"model_width": self.shape.width, "length": length}, "lps": {}}
-        for kind, own in sizes.items():
-            described = {"kind": kind, "sizes": own, "calibration": {"threshold": 0.9}}
+        for kind, arguments in sizes.items():
+            described = {"kind": kind, "sizes": arguments, "calibration": {"threshold": 0.9}}
             save_router(
-                router_path(folder, kind, length), NETWORKS[kind](**own), header | described
+                router_path(folder, kind, length), NETWORKS[kind](**arguments), header | described
             )
 
 

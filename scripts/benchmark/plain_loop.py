@@ -17,16 +17,19 @@ def rms_norm(hidden: Tensor, weight: Tensor, eps: float) -> Tensor:
 
 def all_logits(network: Transformer, tokens: Tensor) -> Tensor:
     """`network` must have its plain layers."""
-    shape, size = network.shape, network.shape.head_width
+    shape = network.shape
+    size = network.shape.head_width
     steps = torch.arange(0, size, 2, device=tokens.device) / size
     angles = torch.outer(torch.arange(len(tokens), device=tokens.device), shape.rope_theta**-steps)
     cos, sin = angles.repeat(1, 2).cos(), angles.repeat(1, 2).sin()
 
     def rotated(heads: Tensor) -> Tensor:
-        first, second = (wide := heads.float()).chunk(2, dim=-1)
+        wide = heads.float()
+        first, second = wide.chunk(2, dim=-1)
         return (wide * cos + torch.cat([-second, first], dim=-1) * sin).to(heads.dtype)
 
-    hidden, widths = network.embedding(tokens), [shape.width, *[shape.kv_heads * size] * 2]
+    hidden = network.embedding(tokens)
+    widths = [shape.width, *[shape.kv_heads * size] * 2]
     for layer in network.layers:
         normed = rms_norm(hidden, layer.attention_norm.weight, shape.norm_eps)
         biases = layer.qkv.bias.split(widths) if shape.qkv_bias else [None] * 3
@@ -58,7 +61,8 @@ def plain_decode(
     tokens = torch.tensor(prompt + [mask_id] * gen_length, device=network.embedding.weight.device)
     for start in range(len(prompt), len(tokens), block_length):
         block = slice(start, start + block_length)
-        while (is_masked := tokens[block] == mask_id).any():
+        is_masked = tokens[block] == mask_id
+        while is_masked.any():
             logits = all_logits(network, tokens)
             logits[:, mask_id] = -torch.inf
             top = logits.argmax(dim=-1)
@@ -67,4 +71,5 @@ def plain_decode(
             chosen = confidence >= threshold
             chosen[confidence.topk(per_pass).indices] = True
             tokens[block] = torch.where(chosen & is_masked, top[block], tokens[block])
+            is_masked = tokens[block] == mask_id
     return tokens[len(prompt) :].tolist()

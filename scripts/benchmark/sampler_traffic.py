@@ -57,7 +57,7 @@ class Scheduled(Exception):
 
 
 def scheduled_bytes(compiled: Callable[..., Any], arguments: Any) -> int:
-    sizes = []
+    sizes: list[int] = []
 
     def note(kernels: list[Any]) -> list[Any]:
         sizes.extend(kernel.get_read_write_buffers_sizes() for kernel in kernels)

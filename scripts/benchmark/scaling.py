@@ -13,7 +13,10 @@ from dllm_bench.store.folder import ITEMS, MANIFEST, SAMPLES, VERDICTS, RunFolde
 from dllm_bench.store.jsonl import encode_line
 from scripts.benchmark.timing import peak_bytes, section
 
-GROWTH, TASK_ITEMS, GEN_LENGTH, DECODERS_A_TASK = 10, 1319, 512, 10
+GROWTH = 10
+TASK_ITEMS = 1319
+GEN_LENGTH = 512
+DECODERS_A_TASK = 10
 RUN = ["run", "task=running_totals", "batch_size=16", "workers=1", "wandb.mode=disabled"]
 
 
@@ -56,7 +59,7 @@ def write_like_gsm8k(real: RunFolder, folder: Path, seed: int, items: int) -> No
     }
     folder.mkdir()
     for name, lines in logs.items():
-        numbered = (line | {"id": str(at)} for at, line in enumerate(lines))
+        numbered = (line | {"id": str(index)} for index, line in enumerate(lines))
         (folder / name).write_bytes(b"".join(map(encode_line, numbered)))
 
 
@@ -65,13 +68,17 @@ def add_runs(real: RunFolder, logs: list[Path], root: Path, numbers: range) -> N
     for number in numbers:
         group, place = divmod(number, DECODERS_A_TASK)
         manifest = json.loads((real.path / MANIFEST).read_bytes())
-        identity, seed, task = manifest["identity"], group % 2, f"task{group // 2}"
+        identity = manifest["identity"]
+        seed = group % 2
+        task = f"task{group // 2}"
         identity["conditions"] |= {"task": task, "seed": seed}
         identity["decoder_options"]["threshold"] = place / 10
-        identity["timed"], manifest["config"]["seed"] = True, seed
+        identity["timed"] = True
+        manifest["config"]["seed"] = seed
         manifest["names"] |= {"task": task, "decoder": "fast_dllm" if place else "vanilla"}
         manifest["changed"] = {"decoder.threshold": place / 10} if place else {}
-        (folder := root / f"run{number}").mkdir(parents=True)
+        folder = root / f"run{number}"
+        folder.mkdir(parents=True)
         (folder / MANIFEST).write_text(json.dumps(manifest))
         for file in logs[place].iterdir():
             (folder / file.name).hardlink_to(file)
@@ -79,10 +86,11 @@ def add_runs(real: RunFolder, logs: list[Path], root: Path, numbers: range) -> N
 
 def more_runs(runs: int, items: int = TASK_ITEMS) -> str:
     with TemporaryDirectory() as name:
-        folder, rows = Path(name), []
+        folder = Path(name)
+        rows = []
         measured(*RUN, "limit=1", f"output_dir={folder}/real")
         [real] = find_runs(folder / "real")
-        logs = [folder / f"logs{at}" for at in range(DECODERS_A_TASK)]
+        logs = [folder / f"logs{index}" for index in range(DECODERS_A_TASK)]
         for seed, log_folder in enumerate(logs):
             write_like_gsm8k(real, log_folder, seed, items)
         for numbers in (range(runs), range(runs, GROWTH * runs)):

@@ -13,7 +13,8 @@ from dllm_bench.models.networks.transformer import Architecture, Transformer
 LLADA = Architecture(126_464, 4096, 32, 32, 32, 12_288, False, rope_theta=5e5, norm_eps=1e-5)
 DREAM = Architecture(152_064, 3584, 28, 28, 4, 18_944, True, rope_theta=1e6, norm_eps=1e-6)
 EIGHTH = replace(LLADA, vocabulary=15_808, width=512, heads=4, kv_heads=4, ffn_width=1536)
-GEMMA_CANVAS, GEMMA_VOCABULARY = 256, 262_144
+GEMMA_CANVAS = 256
+GEMMA_VOCABULARY = 262_144
 GEMMA_TEXT = {
     "vocab_size": GEMMA_VOCABULARY,
     "hidden_size": 2816,

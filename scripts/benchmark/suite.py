@@ -58,7 +58,8 @@ def full_gemma(timer: Timer) -> Iterator[str]:
     if timer.device.type != "cuda" or total_memory(timer.device) < GEMMA_BYTES:
         yield "DiffusionGemma needs a GPU with 64 GB.\n"
         return
-    model, prompt = shapes.random_gemma(timer.device, shapes.gemma_config()), [*range(100, 196)]
+    model = shapes.random_gemma(timer.device, shapes.gemma_config())
+    prompt = [*range(100, 196)]
     yield gemma.both_paths("DiffusionGemma, bf16", model, prompt, timer)
     yield gemma.native_decode("DiffusionGemma, bf16, plain", model, [prompt], timer)
 

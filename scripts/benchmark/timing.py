@@ -1,7 +1,7 @@
 """Times cases in alternation, so that a drift in the machine's speed affects them equally."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from resource import struct_rusage
 from statistics import median
@@ -32,9 +32,10 @@ class Timer:
         synchronise([self.device])
         return float(result) if isinstance(result, OwnTime) else perf_counter() - started
 
-    def in_turn(self, cases: dict[str, Callable[[], object]]) -> dict[str, Samples]:
+    def in_turn(self, cases: Mapping[str, Callable[[], object]]) -> dict[str, Samples]:
         """A first round warms up, and is dropped. The order rotates."""
-        names, times = list(cases), {name: Samples() for name in cases}
+        names = list(cases)
+        times = {name: Samples() for name in cases}
         for turn in range(self.rounds + 1):
             for name in names[turn % len(names) :] + names[: turn % len(names)]:
                 times[name].append(self.seconds(cases[name]))

@@ -18,7 +18,8 @@ def task_row(timer: Timer, items: int, task: str, name: str) -> dict[str, str]:
     ours = load_model("tiny_masked", timer.device, "float32")
     plain = cast(MaskedModel, load_model("tiny_masked", timer.device, "float32", kernels="plain"))
     prompts = [ours.encode(item.prompt) for item in load_task(task, "tiny").select(items).items]
-    decoder, length = load_decoder(name, block_length=BLOCK), LENGTHS[task]
+    decoder = load_decoder(name, block_length=BLOCK)
+    length = LENGTHS[task]
     answers: dict[str, Any] = {}
 
     def batched() -> None:

@@ -25,7 +25,7 @@ def segment(length, cache=None):
 
 @torch.inference_mode()
 def test_a_full_table_of_graphs_leaves_none_with_a_freed_workspace(plain, monkeypatch):
-    monkeypatch.setattr(runner, "MOST_GRAPHS", 2)
+    monkeypatch.setattr(runner, "MAX_GRAPHS", 2)
     static = StaticTransformer(plain)
     for length in (30, 60, 90, 60, 30):
         found = static([segment(length)])

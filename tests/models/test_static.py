@@ -1,5 +1,7 @@
 """The static pass against the plain one."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
@@ -70,13 +72,13 @@ def test_every_path_gives_the_same_logits_for_any_segments(paths, exact_paths, s
         random = np.random.default_rng(seed)
         caches = [network.new_cache(n) if random.random() < 0.7 else None for n in lengths]
         first, second = [], []
-        for length, cache in zip(lengths, caches, strict=True):
-            first.append(Segment(random.integers(200, size=length), np.arange(length), 0, cache))
+        for length, slot in zip(lengths, caches, strict=True):
+            first.append(Segment(random.integers(200, size=length), np.arange(length), 0, slot))
             own = np.sort(random.choice(length, random.integers(1, length + 1), replace=False))
             extra = int(random.integers(4))
             positions = np.append(own, random.integers(length, size=extra))
             count = len(positions)
-            keys = count if cache is None else length + extra
+            keys = count if slot is None else length + extra
             stops, visible = random.integers(1, keys + 1, count), random.random((count, keys)) < 0.6
             visible[:, 0] = True
             limits = {
@@ -86,7 +88,7 @@ def test_every_path_gives_the_same_logits_for_any_segments(paths, exact_paths, s
                 hidden_key = random.integers(stops)
                 limits["hidden_key"] = np.where(hidden_key, hidden_key, -1)
             tokens, rows = random.integers(200, size=count), random.permutation(count)[:5]
-            second.append(Segment(tokens, rows, 0, cache, positions, extra, **limits))
+            second.append(Segment(tokens, rows, 0, slot, positions, extra, **limits))
         return torch.cat([network(first), network(second)])
 
     plain, static, onednn = (logits(model.network) for model in [*exact_paths, paths[2]])
@@ -102,14 +104,14 @@ def test_a_ragged_batch_gives_the_same_logits_in_groups(exact_paths, seed, is_ca
         lengths = random.permutation([300, 150, 90, 40, 40, 21, 9]).tolist()
         caches = [network.new_cache(300) if is_cached else None for _ in lengths]
         segments = []
-        for length, cache in zip(lengths, caches, strict=True):
+        for length, slot in zip(lengths, caches, strict=True):
             if is_cached:
-                network([Segment(random.integers(200, size=300), np.arange(1), 0, cache)])
+                network([Segment(random.integers(200, size=300), np.arange(1), 0, slot)])
             visible = random.random((length, 300 if is_cached else length)) < 0.5
             visible[:, 0] = True
             limit = {"visible": visible} if random.random() < 0.4 else {}
             tokens = random.integers(200, size=length)
-            segments.append(Segment(tokens, np.arange(length), 0, cache, **limit))
+            segments.append(Segment(tokens, np.arange(length), 0, slot, **limit))
         return network(segments), segments
 
     (plain, _), (static, segments) = (logits(model.network) for model in exact_paths)
@@ -190,7 +192,7 @@ def test_each_fused_part_compiles_whole_and_serves_all_layers_and_sizes(monkeypa
     real = torch.compile
     monkeypatch.setattr(torch, "compile", lambda f, **given: real(f, backend=backend, **given))
     monkeypatch.setattr(runner, "features_for", lambda _: ["static", "compiled"])
-    monkeypatch.setattr(runner, "compiled", runner.cache(runner.compiled.__wrapped__))
+    monkeypatch.setattr(runner, "compiled", cache(runner.compiled.__wrapped__))
     model = load_model(source, "cpu", "bfloat16", kernels="static")
     at_first = len(compilations)
     [result, *_] = generate(model, load_decoder("vanilla"), PROMPTS, 32, batch_size=3)

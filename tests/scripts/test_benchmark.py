@@ -128,7 +128,7 @@ def test_a_batch_of_16_with_entropy_fits_in_21_gb(shape):
 
 def test_the_gpu_check_keeps_each_steps_output_and_fails_if_one_does(tmp_path):
     fine, broken = (gpu_check.Step(code, ["-c", code]) for code in ("print(6 * 7)", "1 / 0"))
-    stuck = gpu_check.Step("stuck", ["-c", "import signal; signal.pause()"], most_seconds=0)
+    stuck = gpu_check.Step("stuck", ["-c", "import signal; signal.pause()"], max_seconds=0)
     assert gpu_check.check([fine], "", tmp_path / "file")
     assert not gpu_check.check([stuck, broken, fine], "", tmp_path / "file")
     text = (tmp_path / "file").read_text()
@@ -145,4 +145,4 @@ def test_the_gpu_check_has_a_steps_output_in_its_file_before_the_step_ends(tmp_p
 def test_the_gpu_check_names_each_test_and_leaves_time_to_compile():
     steps = gpu_check.steps_for("cuda")
     assert [step.title for step in steps if "-v" in step.arguments] == ["CUDA tests"]
-    assert min(step.most_seconds for step in steps) >= 11 * 120  # two minutes a compilation
+    assert min(step.max_seconds for step in steps) >= 11 * 120  # two minutes a compilation

@@ -22,9 +22,14 @@ def shape_of(sequence: UniformSequence) -> tuple[int, bool]:
     return len(sequence.canvas.live), sequence.request.dense
 
 
+def needs_encoding(sequence: UniformSequence) -> bool:
+    return sequence.cache is None or sequence.encoded < sequence.canvas.committed
+
+
 class UniformPasses:
     def __init__(self, model: UniformModel, decoder: BlockDecoder) -> None:
-        self._model, self._decoder = model, decoder.with_sampler(model.card.sampler)
+        self._model = model
+        self._decoder = decoder.with_sampler(model.card.sampler)
         self._clock = model.clock
         size = (self._decoder.canvas_length, model.network.width)
         self._no_signal = torch.zeros(size, dtype=model.dtype, device=model.device)
@@ -40,7 +45,8 @@ class UniformPasses:
         failures: dict[Sequence, DecodeError] = {}
         # A pass is only as wide as its live blocks, so each width has a call of its own.
         for _, alike in groupby(sorted(sequences, key=shape_of), shape_of):
-            group, started = list(alike), clock.now()
+            group = list(alike)
+            started = clock.now()
             replies = self._denoise(group)
             computed = clock.now()
             for sequence, reply in zip(group, replies, strict=True):
@@ -53,7 +59,7 @@ class UniformPasses:
 
     def _encode_committed(self, sequences: list[UniformSequence]) -> None:
         """Prefill or extend the caches."""
-        behind = [s for s in sequences if s.cache is None or s.encoded < s.canvas.committed]
+        behind = [sequence for sequence in sequences if needs_encoding(sequence)]
         if not behind:
             return
         tokens = [sequence.unencoded_tokens() for sequence in behind]
@@ -61,10 +67,12 @@ class UniformPasses:
             caches = self._model.network.encode(tokens, [sequence.cache for sequence in behind])
         for sequence, cache in zip(behind, caches, strict=True):
             sequence.encoder_passes["prefill" if sequence.cache is None else "append"] += 1
-            sequence.cache, sequence.encoded = cache, sequence.canvas.committed
+            sequence.cache = cache
+            sequence.encoded = sequence.canvas.committed
 
     def _denoise(self, group: list[UniformSequence]) -> list[list[BlockPrediction]]:
-        model, size = self._model, self._decoder.canvas_length
+        model = self._model
+        size = self._decoder.canvas_length
         blocks = [block for item in group for block in item.canvas.live]
         on_host = np.stack(
             [
@@ -75,13 +83,11 @@ class UniformPasses:
         )
         self._clock.start_device()
         tokens, temperature, uniform = to_device(on_host, model.device)
-        signal = torch.cat([self._no_signal if b.signal is None else b.signal for b in blocks])
-        inputs = [
-            LiveInput(item.cache, *own)
-            for item, *own in zip(
-                group, tokens.long().chunk(len(group)), signal.chunk(len(group)), strict=True
-            )
-        ]
+        signals = [self._no_signal if block.signal is None else block.signal for block in blocks]
+        caches = [item.cache for item in group]
+        tokens_by_item = tokens.long().chunk(len(group))
+        signals_by_item = torch.cat(signals).chunk(len(group))
+        inputs = list(map(LiveInput, caches, tokens_by_item, signals_by_item))
         hidden = model.network.denoise(inputs, size, group[0].request.dense).flatten(0, 1)
         numbers, signal = sample(
             model.network, hidden, temperature.float(), uniform, model.card.vocabulary
@@ -89,16 +95,18 @@ class UniformPasses:
         self._clock.stop_device()
         by_block = numbers.cpu().numpy().reshape(3, len(blocks), size)
         predictions = [
-            BlockPrediction(sampled.astype(np.int64), top.astype(np.int64), entropy, own)
-            for sampled, top, entropy, own in zip(*by_block, signal.split(size), strict=True)
+            BlockPrediction(sampled.astype(np.int64), top.astype(np.int64), entropy, soft)
+            for sampled, top, entropy, soft in zip(*by_block, signal.split(size), strict=True)
         ]
         width = len(blocks) // len(group)
-        return [predictions[at : at + width] for at in range(0, len(blocks), width)]
+        return [predictions[start : start + width] for start in range(0, len(blocks), width)]
 
     def _deliver(self, sequence: UniformSequence, reply: list[BlockPrediction]) -> None:
         if not all(np.isfinite(block.entropy).all() for block in reply):
             raise DecodeError(BAD_LOGITS)
         if sequence.tracer:
-            open = sequence.canvas.open_positions()
-            sequence.tracer.observe(open, open[: len(reply[0].top)], reply[0].top, reply[0].entropy)
+            positions = sequence.canvas.open_positions()
+            current = reply[0]
+            predicted = positions[: len(current.top)]
+            sequence.tracer.observe(positions, predicted, current.top, current.entropy)
         sequence.advance(reply)

@@ -25,6 +25,10 @@ class PassClock:
         self._excluded = 0.0
         self._events: list[Any] = []  # starts and ends, alternately
 
+    @property
+    def _is_running(self) -> bool:
+        return len(self._events) % 2 == 1
+
     def now(self) -> float:
         """Wall time, without what was spent on set-up."""
         return perf_counter() - self._excluded
@@ -37,7 +41,8 @@ class PassClock:
 
     def device_seconds(self) -> float | None:
         """From `start_device` to `stop_device`. None on a CPU."""
-        events, self._events = self._events, []
+        events = self._events
+        self._events = []
         if events[-1] is None:
             return None
         events[-1].synchronize()
@@ -47,7 +52,7 @@ class PassClock:
     @contextmanager
     def on_device(self) -> Iterator[None]:
         """Work that counts with the latest pass. Afterwards the device's clock is stopped."""
-        if not len(self._events) % 2:
+        if not self._is_running:
             self._events.append(recorded_event(self._device))
         try:
             yield
@@ -57,12 +62,13 @@ class PassClock:
     @contextmanager
     def host_work(self) -> Iterator[None]:
         """This counts as wall time, but the device only waits for it."""
-        if is_running := len(self._events) % 2:
+        was_running = self._is_running
+        if was_running:
             self.stop_device()
         try:
             yield
         finally:
-            if is_running:
+            if was_running:
                 self._events.append(recorded_event(self._device))
 
     @contextmanager

@@ -59,10 +59,10 @@ def device_map(module: Any, devices: Devices) -> dict[str, torch.device]:
     layers = module.config.text_config.num_hidden_layers
     placed = {}
     for name, _ in module.named_modules(remove_duplicate=False):
-        parent, _, own = name.rpartition(".")
-        if parent.removesuffix(".layers") in stacks and own.isdigit():
-            placed[name] = devices[int(own) * len(devices) // layers]
-        elif parent in parents and name not in parents and own != "layers":
+        parent, _, last = name.rpartition(".")
+        if parent.removesuffix(".layers") in stacks and last.isdigit():
+            placed[name] = devices[int(last) * len(devices) // layers]
+        elif parent in parents and name not in parents and last != "layers":
             placed[name] = devices[0]
     return placed
 
@@ -85,7 +85,8 @@ class GemmaReader(Reader):
             raise CheckpointError("use_bidirectional_attention='all' is not implemented.")
         generation = read_json(checkpoint.folder / "generation_config.json")
         generation |= generation.get("sampler_config") or {}
-        if (end_ids := generation.get("eos_token_id")) in (None, []):
+        end_ids = generation.get("eos_token_id")
+        if end_ids in (None, []):
             raise CheckpointError(f"generation_config.json of {spec.source} has no eos_token_id.")
         given = {
             key: generation[key] for key in SAMPLER_DEFAULTS if generation.get(key) is not None

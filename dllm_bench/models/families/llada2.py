@@ -83,17 +83,18 @@ def read_experts(config: dict[str, Any]) -> Experts:
             f"config.json: topk_group={experts.groups_per_token} is above n_group={experts.groups}."
         )
     # With one expert, the makers' code does not normalise its weight, and the stock module does.
-    most = experts.groups_per_token * group_size
-    if not 2 <= experts.per_token <= most:
+    max_experts = experts.groups_per_token * group_size
+    if not 2 <= experts.per_token <= max_experts:
         raise CheckpointError(
             f"config.json has num_experts_per_tok={experts.per_token}; "
-            f"only 2 to {most}, the experts in topk_group groups, are implemented."
+            f"only 2 to {max_experts}, the experts in topk_group groups, are implemented."
         )
     return experts
 
 
 def read_architecture(config: dict[str, Any]) -> Architecture:
-    width, heads = (config_keys.count(config, k) for k in ("hidden_size", "num_attention_heads"))
+    width = config_keys.count(config, "hidden_size")
+    heads = config_keys.count(config, "num_attention_heads")
     head_width = width // heads
     if config.get("head_dim") is not None:
         head_width = config_keys.count(config, "head_dim")

@@ -44,7 +44,8 @@ def load_stock_model(model_class: Any, folder: Path, name: str = "", **options: 
         raise CheckpointError(f"Cannot load {name}: {first_line(error)}") from None
     finally:
         transformers_logging.set_verbosity(verbosity)
-    if missing := sorted(loading["missing_keys"]):
+    missing = sorted(loading["missing_keys"])
+    if missing:
         raise CheckpointError(f"{name} lacks {len(missing)} tensors, such as {missing[0]}.")
     check_unused(loading["unexpected_keys"], name)
     return module.eval().requires_grad_(False)
@@ -53,8 +54,9 @@ def load_stock_model(model_class: Any, folder: Path, name: str = "", **options: 
 def check_unused(tensors: Iterable[str], name: str) -> None:
     """Outside the layers, an unused tensor is usually another task's head, which does no harm."""
     unused = sorted(tensor for tensor in tensors if not SPARE_TENSORS.search(tensor))
-    if inner := next(filter(IN_A_LAYER.search, unused), None):
-        raise CheckpointError(f"{name} holds {inner}, which its config has no place for.")
+    in_layers = [tensor for tensor in unused if IN_A_LAYER.search(tensor)]
+    if in_layers:
+        raise CheckpointError(f"{name} holds {in_layers[0]}, which its config has no place for.")
     if unused:
         logger.warning("%s holds tensors that the model does not use: %s", name, ", ".join(unused))
 

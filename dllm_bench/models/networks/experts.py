@@ -38,7 +38,8 @@ class ExpertLayer(Layer):
         self.mixture: Any = Glm4MoeMoE(stock_config(self.shape))
 
     def set_precision(self, dtype: torch.dtype) -> None:
-        router, config = self.mixture.gate, self.mixture.config
+        router = self.mixture.gate
+        config = self.mixture.config
         bias = router.e_score_correction_bias
         self.to(dtype)
         router.e_score_correction_bias = bias  # rounding it would choose other experts
@@ -69,7 +70,8 @@ class ExpertLayer(Layer):
 
     def mixture_tensors(self) -> dict[str, Tensor]:
         """Views of the stacked weights, by the names of a checkpoint that keeps experts apart."""
-        router, experts = self.mixture.gate, self.mixture.experts
+        router = self.mixture.gate
+        experts = self.mixture.experts
         views = {
             "gate.weight": router.weight.data,
             "gate.expert_bias": router.e_score_correction_bias,

@@ -79,7 +79,7 @@ class GemmaNetwork:
     def encode(self, tokens: Sequence[np.ndarray], caches: Sequence[Any]) -> list[Any]:
         """For each item, append a committed block to its cache, or prefill a new one for None."""
         # Without the config, a cache has no window.
-        filled = [DynamicCache(config=self._config) if own is None else own for own in caches]
+        filled = [DynamicCache(config=self._config) if cache is None else cache for cache in caches]
         for ids, cache in zip(tokens, filled, strict=True):
             on_device = to_device(ids, self._embedding.weight.device)
             with without_cudnn(on_device.device):

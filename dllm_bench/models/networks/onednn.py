@@ -53,12 +53,15 @@ class PackedLayer(Layer):
     def __init__(self, plain: Layer) -> None:
         nn.Module.__init__(self)
         shape = plain.shape
-        self.shape, self.index = shape, plain.index
-        self.attention_norm, self.ffn_norm = plain.attention_norm, plain.ffn_norm
+        self.shape = shape
+        self.index = plain.index
+        self.attention_norm = plain.attention_norm
+        self.ffn_norm = plain.ffn_norm
         bias = paired_rows(plain.qkv.bias, shape) if shape.qkv_bias else None
         self._qkv = Product(paired_rows(plain.qkv.weight, shape), bias)
         self._gate, self._up = map(Product, plain.gate_up.weight.chunk(2))
-        self._out, self._down = Product(plain.attention_out.weight), Product(plain.down.weight)
+        self._out = Product(plain.attention_out.weight)
+        self._down = Product(plain.down.weight)
 
     def bucket(self, rows: int) -> int:
         """oneDNN builds a kernel for each new shape, which takes longer than a small pass."""
@@ -67,7 +70,8 @@ class PackedLayer(Layer):
 
     def rotary(self, angles: Tensor) -> Any:
         """The queries' rotation also carries attention's scale."""
-        shape, turns = self.shape, torch.complex(angles.cos(), angles.sin())
+        shape = self.shape
+        turns = torch.complex(angles.cos(), angles.sin())
         scales = [shape.head_width**-0.5] * shape.heads + [1.0] * shape.kv_heads
         return turns * angles.new_tensor(scales)[:, None]
 
@@ -87,9 +91,13 @@ class PackedLayer(Layer):
     def attention(
         self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None
     ) -> Tensor:
-        """In bf16, two matmuls beat the fused kernel. They round the scores to bf16, though,
-        which is too coarse where a bias makes the scores large, as in Dream."""
-        shape, scores = self.shape, queries.shape[:3].numel() * keys.shape[2]
+        """In bf16, two matmuls beat the fused kernel.
+
+        They round the scores to bf16, which is too coarse where a bias makes the scores large, as
+        in Dream.
+        """
+        shape = self.shape
+        scores = queries.shape[:3].numel() * keys.shape[2]
         is_grouped = shape.kv_heads != shape.heads
         needs_fused = is_grouped or shape.qkv_bias or scores > MAX_SCORES or mask is not None
         if queries.dtype == torch.float32 or needs_fused:
@@ -120,8 +128,10 @@ def is_usable(dtype: torch.dtype) -> bool:
     shape = Architecture(8, 32, 1, 2, 2, 48, qkv_bias=False, rope_theta=100.0, norm_eps=1e-5)
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(0)
-        plain, hidden = Layer(shape, 0).to(dtype), torch.randn(5, shape.width).to(dtype)
-        angles, whole = torch.randn(5, 1, 8), [Group(slice(5), slice(5), 1)]
+        plain = Layer(shape, 0).to(dtype)
+        hidden = torch.randn(5, shape.width).to(dtype)
+        angles = torch.randn(5, 1, 8)
+        whole = [Group(slice(5), slice(5), 1)]
         try:
             layers = (plain, PackedLayer(plain))
             expected, found = (layer(hidden, layer.rotary(angles), whole, None) for layer in layers)

@@ -96,11 +96,14 @@ def group_segments(
     segments: Sequence[Segment], wanted_only: bool, device: torch.device
 ) -> list[Group]:
     def shape(segment: Segment) -> tuple[int, ...]:
+        """A segment with a cache or a mask gets a shape that no other has."""
         query_rows = segment.rows if wanted_only else segment.tokens
         is_plain = segment.cache is None and segment.stops is None and segment.visible is None
         return len(query_rows), len(segment.tokens), 0 if is_plain else id(segment)
 
-    groups, queries, keys = [], slice(0), slice(0)
+    groups: list[Group] = []
+    queries = slice(0)
+    keys = slice(0)
     for (query_count, length, _), alike in groupby(segments, shape):
         first, *others = alike
         count = 1 + len(others)
@@ -132,7 +135,8 @@ def stored_in(cache: Tensor, fresh: Tensor, group: Group) -> Tensor:
 class Layer(nn.Module):
     def __init__(self, shape: Architecture, index: int) -> None:
         super().__init__()
-        self.shape, self.index = shape, index
+        self.shape = shape
+        self.index = index
         qkv_width = (shape.heads + 2 * shape.kv_heads) * shape.head_width
         self.attention_norm = nn.RMSNorm(shape.width, shape.norm_eps)
         self.qkv = nn.Linear(shape.width, qkv_width, bias=shape.qkv_bias)
@@ -162,8 +166,9 @@ class Layer(nn.Module):
         if rows is not None:
             hidden, queries = hidden[rows], queries[rows]
         parts = [self._attend(queries, keys, values, group) for group in groups]
-        if spare := len(hidden) - groups[-1].queries.stop:
-            parts.append(hidden[-spare:])
+        padding = len(hidden) - groups[-1].queries.stop
+        if padding:
+            parts.append(hidden[-padding:])
         return self.feed_forward(hidden, torch.cat(parts) if len(parts) > 1 else parts[0])
 
     def bucket(self, rows: int) -> int:
@@ -177,7 +182,8 @@ class Layer(nn.Module):
 
     def project(self, hidden: Tensor, rotary: Any) -> Sequence[Tensor]:
         """Queries, keys and values. The rotation is done in fp32."""
-        shape, (cos, signed_sin) = self.shape, rotary
+        shape = self.shape
+        (cos, signed_sin) = rotary
         qkv = self.qkv(self.attention_norm(hidden)).unflatten(1, (-1, shape.head_width))
         queries_and_keys, values = qkv.split([shape.heads + shape.kv_heads, shape.kv_heads], dim=1)
         if shape.head_norms:
@@ -215,10 +221,9 @@ class Layer(nn.Module):
             values = stored_in(cached_values, values, group)
         if group.mask is not None:
             keys, values = (part[:, :, : group.mask.shape[1]] for part in (keys, values))
-        own = by_head(queries[group.queries], group.count)
-        return (
-            self.attention(own, keys, values, group.mask).transpose(1, 2).flatten(2).flatten(0, 1)
-        )
+        queries = by_head(queries[group.queries], group.count)
+        mixed = self.attention(queries, keys, values, group.mask)
+        return mixed.transpose(1, 2).flatten(2).flatten(0, 1)
 
 
 def new_layer(shape: Architecture, index: int) -> Layer:
@@ -262,7 +267,8 @@ class Transformer(nn.Module):
     def _hidden(self, segments: Sequence[Segment]) -> Tensor:
         tokens, positions, rows = self._pack(segments)
         *earlier, last = self.layers
-        rotary, groups = self.rotary(positions), group_segments(segments, False, tokens.device)
+        rotary = self.rotary(positions)
+        groups = group_segments(segments, False, tokens.device)
         hidden = self.embedding(tokens)
         with without_cudnn(tokens.device):
             for layer in earlier:

@@ -34,7 +34,8 @@ class Context:
 
 
 def project(layer: Any, hidden: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    attention, normed = layer.self_attn, layer.input_layernorm(hidden)
+    attention = layer.self_attn
+    normed = layer.input_layernorm(hidden)
     queries, keys = (
         part(normed).unflatten(1, (-1, attention.head_dim))
         for part in (attention.q_proj, attention.k_proj)
@@ -56,14 +57,22 @@ def after_experts(layer: Any, hidden: Tensor, dense: Tensor, routed: Tensor) -> 
     return (hidden + update) * layer.layer_scalar.to(hidden.dtype)
 
 
+def padded_rows(tensor: Tensor, rows: int) -> Tensor:
+    later_axes = (0, 0) * (tensor.ndim - 1)
+    return functional.pad(tensor, (*later_axes, 0, rows - len(tensor)))
+
+
 class StaticGemma(GemmaNetwork):
     """Once its runner has given up, it is the plain network."""
 
     def __init__(self, module: Any) -> None:
         super().__init__(module)
-        layers, table = module.model.decoder.layers, self._embedding.weight
-        self._caches, self._groups = {}, {}
-        for kind in dict.fromkeys(kinds := self._config.layer_types):
+        layers = module.model.decoder.layers
+        table = self._embedding.weight
+        kinds = self._config.layer_types
+        self._caches: dict[str, Cache] = {}  # by the kind of layer: sliding or full
+        self._groups: dict[str, int] = {}  # how many query heads share a key head
+        for kind in dict.fromkeys(kinds):
             attention = layers[kinds.index(kind)].self_attn
             kv_heads = attention.k_proj.out_features // attention.head_dim
             self._caches[kind] = Cache(kinds.count(kind), kv_heads, attention.head_dim, table)
@@ -73,7 +82,8 @@ class StaticGemma(GemmaNetwork):
 
     @classmethod
     def checked(cls, module: Any) -> Self:
-        static, stacks = cls(module), (module.model.encoder.language_model, module.model.decoder)
+        static = cls(module)
+        stacks = (module.model.encoder.language_model, module.model.decoder)
         embeddings = [stack.embed_tokens for stack in stacks]
         check_static(static.runner, static, GemmaNetwork(module), gemma_outputs, embeddings)
         return static
@@ -96,12 +106,14 @@ class StaticGemma(GemmaNetwork):
     def denoise(self, inputs: Sequence[LiveInput], block_size: int, dense: bool) -> Tensor:
         if not self.runner.is_on:
             return super().denoise(inputs, block_size, dense)
-        count, width = len(inputs), len(inputs[0].tokens)
+        count = len(inputs)
+        width = len(inputs[0].tokens)
         seen_together = width if dense else block_size
         starts = np.arange(width) // seen_together * seen_together
         tokens = torch.cat([item.tokens for item in inputs])
         signal = torch.cat([item.signal for item in inputs])
-        contexts, stops = [item.cache for item in inputs], starts + seen_together
+        contexts = [item.cache for item in inputs]
+        stops = starts + seen_together
         with self.runner.falling_back():
             hidden = self._run(
                 "decoder", contexts, [starts] * count, [stops] * count, tokens, signal
@@ -123,55 +135,62 @@ class StaticGemma(GemmaNetwork):
         """A token sees up to its stop, and a sliding window is counted back from its start."""
         runner = self.runner
         with runner.clock.host_work():
-            spans = [
-                [*map(partial(self._span, kind), contexts, starts, stops)] for kind in self._caches
-            ]
+            items = list(zip(contexts, starts, stops, strict=True))
+            spans = [[self._span(kind, *item) for item in items] for kind in self._caches]
             plan = runner.plan(stack, spans, [context.slot for context in contexts])
             size = plan.shapes[0].tokens
-            own = zip(contexts, starts, strict=True)
-            indices = [padded([c.length + np.arange(len(start)) for c, start in own], size)]
+            positions = [context.length + np.arange(len(start)) for context, start, _ in items]
+            indices = [padded(positions, size)]
             for cache, layout in zip(self._caches.values(), plan.layouts, strict=True):
                 indices += layout.indices(cache.slot_length)
         inputs = [torch.from_numpy(np.concatenate(indices, axis=None))]
-        inputs += [functional.pad(t, (0, 0) * (t.ndim - 1) + (0, size - len(t))) for t in given]
+        inputs += [padded_rows(tensor, size) for tensor in given]
         like = torch.empty(size, self.width, dtype=self._embedding.weight.dtype, device="meta")
         return runner.run(plan, partial(self._compute, plan.shapes), inputs, like)
 
     def _span(self, kind: str, context: Context, start: Indices, stop: Indices) -> Span:
-        held = context.length - (context.dropped if kind == SLIDING else 0)
+        held = context.length
         first: Indices | int = 0
         if kind == SLIDING:
+            held -= context.dropped
             first = np.maximum(0, held + start + 1 - self._config.sliding_window)
         columns = held + np.arange(len(start))
         return Span(len(start), held + stop, first, slot=context.slot.index, columns=columns)
 
     def _slide(self, contexts: list[Context]) -> None:
         """Move the window to the front, once a block, so that these layers' cache stays short."""
-        kept, moves = self._config.sliding_window - 1, []
-        if (cache := self._caches.get(SLIDING)) is None:
+        if SLIDING not in self._caches:
             return
+        cache = self._caches[SLIDING]
+        kept = self._config.sliding_window - 1
+        moves = []
         for context in contexts:
-            if (surplus := context.length - context.dropped - kept) > 0:
+            surplus = context.length - context.dropped - kept
+            if surplus > 0:
                 target = context.slot.index * cache.slot_length + np.arange(kept)
                 moves.append(np.stack([target + surplus, target]))
                 context.dropped += surplus
         if moves:
             sources, targets = to_device(np.concatenate(moves, axis=1), self.runner.device)
-            for columns in (layer.flatten(0, 1) for layer in cache.layers):
+            for layer in cache.layers:
+                columns = layer.flatten(0, 1)
                 columns.index_copy_(0, targets, columns.index_select(0, sources))
 
     def _compute(
         self, shapes: Sequence[Shape], indices: Tensor, tokens: Tensor, signal: Tensor | None = None
     ) -> Tensor:
         """The decoder's pass if there is a signal, and otherwise the encoder's."""
-        model, fused = self.module.model, self.runner.fused
+        model = self.module.model
+        fused = self.runner.fused
         stack = model.encoder.language_model if signal is None else model.decoder
         hidden = stack.embed_tokens(tokens)
         if signal is not None:
             hidden = stack.self_conditioning(hidden, signal)
         sizes = [len(tokens), *(sum(shape.index_sizes) for shape in shapes)]
         positions, *layouts = indices.long().split(sizes)
-        attend, rotary, caches = {}, {}, {}
+        attend = {}
+        rotary = {}
+        caches = {}
         for kind, shape, layout in zip(self._caches, shapes, layouts, strict=True):
             attend[kind] = Attention(shape, layout, None, self._groups[kind], hidden.dtype)
             rotary[kind] = [part[0] for part in stack.rotary_emb(hidden, positions[None], kind)]

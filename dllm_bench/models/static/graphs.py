@@ -26,7 +26,8 @@ class CudaGraphs:
         self._memory: Any = torch.cuda.graph_pool_handle()
 
     def capture(self, step: Step) -> Step:
-        graph, stream = torch.cuda.CUDAGraph(), self._stream
+        graph = torch.cuda.CUDAGraph()
+        stream = self._stream
         stream.wait_stream(torch.cuda.current_stream(self._device))
         # The outer context restores the caller's stream, which a failed capture does not.
         with torch.cuda.device(self._device), torch.cuda.stream(stream):

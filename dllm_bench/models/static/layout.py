@@ -210,7 +210,7 @@ class Layout:
         """What `Attention` reads, once joined. Padding writes to the cache's spare column."""
         query_of_token = np.zeros(self.shape.tokens, dtype=np.int32)
         column_of_token = np.full(self.shape.tokens, slot_length - 1, dtype=np.int32)
-        arrays = [query_of_token, column_of_token]
+        arrays: list[Uploaded] = [query_of_token, column_of_token]
         tokens_of = self._packed_tokens()
         earlier_queries = 0
         for rectangle, group in zip(self.shape.rectangles, self._groups, strict=True):

@@ -20,7 +20,8 @@ from dllm_bench.models.static.self_check import check_static
 
 
 def span_of(segment: Segment) -> Span:
-    tokens, slot = len(segment.tokens), segment.cache
+    tokens = len(segment.tokens)
+    slot = segment.cache
     keys = tokens if slot is None else slot.length + segment.extra
     stop = keys if segment.stops is None else segment.stops
     limits: dict[str, Any] = {"hidden_key": segment.hidden_key, "visible": segment.visible}
@@ -32,10 +33,12 @@ def span_of(segment: Segment) -> Span:
 
 
 class StaticTransformer:
-    """It runs the weights of `plain`, and hands its passes over to that once it has given up."""
+    """Runs the weights of `plain`. Once its runner has given up, `plain` runs the passes too."""
 
     def __init__(self, plain: Transformer) -> None:
-        self.plain, shape, table = plain, plain.shape, plain.token_embeddings()
+        self.plain = plain
+        shape = plain.shape
+        table = plain.token_embeddings()
         self._cache = Cache(shape.layers, shape.kv_heads, shape.head_width, table)
         can_capture = all(layer.can_be_captured for layer in plain.layers)
         self.runner = Runner(table.device, [self._cache], can_capture)
@@ -58,7 +61,8 @@ class StaticTransformer:
                 return self._static_hidden(segments)
         except Exception:
             # A cache belongs to its path, so only the engine can start a cached item again.
-            if self.runner.resets == resets or any(s.cache is not None for s in segments):
+            is_cached = any(segment.cache is not None for segment in segments)
+            if is_cached or self.runner.resets == resets:
                 raise
         return self.hidden(segments)
 
@@ -68,10 +72,15 @@ class StaticTransformer:
         # Cached and uncached sequences cannot share an attention call.
         parts: dict[int, Tensor] = {}
         for is_cached in (False, True):
-            own = {at: s for at, s in enumerate(segments) if (s.cache is not None) == is_cached}
-            rows = self._hidden([*own.values()]).split([len(s.rows) for s in own.values()])
-            parts.update(zip(own, rows, strict=True))
-        return torch.cat([parts[at] for at in sorted(parts)])
+            alike = {
+                index: segment
+                for index, segment in enumerate(segments)
+                if (segment.cache is not None) == is_cached
+            }
+            hidden = self._hidden(list(alike.values()))
+            row_counts = [len(segment.rows) for segment in alike.values()]
+            parts.update(zip(alike, hidden.split(row_counts), strict=True))
+        return torch.cat([parts[index] for index in sorted(parts)])
 
     def head(self, hidden: Tensor) -> Tensor:
         return self.plain.head(hidden)
@@ -91,7 +100,7 @@ class StaticTransformer:
     def _all_hidden(self, segments: Sequence[Segment]) -> Tensor:
         runner = self.runner
         with runner.clock.host_work():
-            spans = [*map(span_of, segments)]
+            spans = [span_of(segment) for segment in segments]
             slots = [segment.cache for segment in segments if segment.cache is not None]
             plan = runner.plan("masked", [spans], slots)
             [layout] = plan.layouts
@@ -104,15 +113,18 @@ class StaticTransformer:
             inputs = [torch.from_numpy(np.concatenate(indices, axis=None))]
             if any(rectangle.has_matrix for rectangle in shape.rectangles):
                 inputs.append(torch.from_numpy(layout.matrices()))
-        size, dtype = (shape.tokens, self.plain.shape.width), self.token_embeddings().dtype
+        size = (shape.tokens, self.plain.shape.width)
+        dtype = self.token_embeddings().dtype
         like = torch.empty(size, dtype=dtype, device="meta")
         return runner.run(plan, partial(self._compute, shape), inputs, like)
 
     def _compute(self, shape: Shape, indices: Tensor, matrices: Tensor | None = None) -> Tensor:
         """Nothing here may depend on the values in a tensor: a graph replays it blindly."""
-        plain, fused = self.plain, self.runner.fused
+        plain = self.plain
+        fused = self.runner.fused
         tokens, positions, layout = indices.long().tensor_split([shape.tokens, 2 * shape.tokens])
-        hidden, rotary = plain.embedding(tokens), plain.rotary(positions)
+        hidden = plain.embedding(tokens)
+        rotary = plain.rotary(positions)
         group = plain.shape.heads // plain.shape.kv_heads
         attend = Attention(shape, layout, matrices, group, hidden.dtype)
         for layer, cache in zip(plain.layers, self._cache.layers, strict=True):

@@ -1,11 +1,11 @@
 """Runs fixed-shape passes, compiled and captured if that works, and falls back if it does not."""
 
+import functools
 import logging
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -23,19 +23,21 @@ from dllm_bench.models.static.rationing import CaptureRation
 
 logger = logging.getLogger(__name__)
 Function = TypeVar("Function", bound=Callable[..., Any])
-STATIC, COMPILED, GRAPHS = "static", "compiled", "graphs"
-MOST_GRAPHS = 256
-MOST_COMPILATIONS = 64  # of one function; each model and precision in a process adds some
+STATIC = "static"
+COMPILED = "compiled"
+GRAPHS = "graphs"
+MAX_GRAPHS = 256
+MAX_COMPILATIONS = 64  # of one function; each model and precision in a process adds some
 # On a GPU, only the memory-efficient kernel takes a mask; cuDNN's varies by card and release.
 ATTENTION_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
 
 
-@cache
+@functools.cache
 def warn_once(text: str) -> None:
     logger.warning("%s", text)
 
 
-@cache
+@functools.cache
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """One compilation serves every layer and every number of tokens."""
     return torch.compile(function, fullgraph=True, dynamic=True)
@@ -48,7 +50,7 @@ def compiler_settings() -> Iterator[None]:
     # A float such as a norm's epsilon is a constant, and would be compiled as an input.
     with (
         shapes.patch(use_duck_shape=False),
-        torch._dynamo.config.patch(recompile_limit=MOST_COMPILATIONS, specialize_float=True),
+        torch._dynamo.config.patch(recompile_limit=MAX_COMPILATIONS, specialize_float=True),
     ):
         yield
 
@@ -86,8 +88,10 @@ class Runner:
     """Owns all that a static pass keeps: its buffers, graphs and caches, and the path in use."""
 
     def __init__(self, device: torch.device, caches: Sequence[Cache], can_capture: bool) -> None:
-        self.device, self.clock, self.slots = device, PassClock(device), Slots()
-        self.features = [f for f in features_for(device) if can_capture or f != GRAPHS]
+        self.device = device
+        self.clock = PassClock(device)
+        self.slots = Slots()
+        self.features = [each for each in features_for(device) if can_capture or each != GRAPHS]
         self.fallbacks: list[str] = []
         self.resets = 0  # when this changes, the items in flight must start again
         self._caches = caches
@@ -121,12 +125,12 @@ class Runner:
     def plan(self, kind: str, spans: Sequence[Sequence[Span]], slots: Sequence[Slot]) -> Plan:
         """Lays a pass out, and makes room for its `slots`. `spans` has a list for each cache."""
         if suits_a_graph(spans[0]):
-            layouts = [Layout.bucketed(own, self._is_batched) for own in spans]
+            layouts = [Layout.bucketed(part, self._is_batched) for part in spans]
             plan = Plan(kind, layouts, has_bucket=True)
             self._make_room(layouts, slots)
-            if plan.key in self._buckets or not self._is_batched or self._ration.admits(plan.key):
+            if not self._is_batched or plan.key in self._buckets or self._ration.admits(plan.key):
                 return plan
-        layouts = [Layout.fitted(own) for own in spans]
+        layouts = [Layout.fitted(part) for part in spans]
         self._make_room(layouts, slots)
         return Plan(kind, layouts, has_bucket=False)
 
@@ -142,7 +146,7 @@ class Runner:
         key = plan.key
         if key not in self._buckets:
             with self.clock.set_up():
-                if len(self._buckets) >= MOST_GRAPHS:
+                if len(self._buckets) >= MAX_GRAPHS:
                     self._drop_graphs()  # one graph cannot go alone: see CudaGraphs
                 self._buckets[key] = self._prepare(compute, inputs, like)
         bucket = self._buckets[key]
@@ -177,8 +181,8 @@ class Runner:
     def free(self) -> None:
         self._drop_graphs()
         self._buffers.clear()
-        for own in self._caches:
-            own.free()
+        for cache in self._caches:
+            cache.free()
         self.slots = Slots()
         self.resets += 1
         torch.cuda.empty_cache()
@@ -187,7 +191,7 @@ class Runner:
         """Call when memory has run out. Returns whether trying again could help."""
         if not self.is_on:
             return False
-        if is_alone and all(own.slots <= 1 for own in self._caches):
+        if is_alone and all(cache.slots <= 1 for cache in self._caches):
             self.give_up(STATIC, "The static pass ran out of memory on a single item.")
         else:
             self.free()
@@ -196,17 +200,17 @@ class Runner:
     def _make_room(self, layouts: Sequence[Layout], slots: Sequence[Slot]) -> None:
         if not slots:
             return
-        for own, layout in zip(self._caches, layouts, strict=True):
+        for cache, layout in zip(self._caches, layouts, strict=True):
             size = layout.cache_size
-            if not own.holds(*size):
+            if not cache.holds(*size):
                 with self.clock.set_up():
                     self._drop_graphs()  # they hold the cache's old addresses
-                    own.grow(*size)
+                    cache.grow(*size)
         for slot in slots:
             if slot.is_new:
                 slot.is_new = False
-                for own in self._caches:
-                    own.erase(slot)
+                for cache in self._caches:
+                    cache.erase(slot)
 
     def _run_once(
         self, plan: Plan, compute: Callable[..., Tensor], inputs: Sequence[Tensor]
@@ -226,7 +230,8 @@ class Runner:
 
     def _buffer(self, role: Hashable, like: Tensor) -> Tensor:
         """All buckets share their buffers. Those captured before one grew keep the old one."""
-        size, key = math.prod(like.shape), (role, like.dtype)
+        size = math.prod(like.shape)
+        key = (role, like.dtype)
         if key not in self._buffers or len(self._buffers[key]) < size:
             room = 2 ** (size - 1).bit_length()
             self._buffers[key] = torch.empty(room, dtype=like.dtype, device=self.device)
@@ -235,7 +240,7 @@ class Runner:
     def _prepare(
         self, compute: Callable[..., Tensor], inputs: Sequence[Tensor], like: Tensor
     ) -> Bucket:
-        buffers = [self._buffer(at, values).copy_(values) for at, values in enumerate(inputs)]
+        buffers = [self._buffer(index, values).copy_(values) for index, values in enumerate(inputs)]
         output = self._buffer("output", like)
 
         def step() -> None:
@@ -256,10 +261,12 @@ class Runner:
         return Bucket(buffers, output, step)
 
     def _capture(self, step: graphs.Step) -> graphs.Step:
-        self._graphs = self._graphs or graphs.CudaGraphs(self.device)
+        if self._graphs is None:
+            self._graphs = graphs.CudaGraphs(self.device)
         return self._graphs.capture(step)
 
     def _attempt(self, feature: str, failure: str, work: Callable[[], Any]) -> Any:
+        """Returns the work's result, or None after giving the feature up."""
         try:
             return work()
         except Exception as error:

@@ -14,11 +14,12 @@ from dllm_bench.models.static.runner import STATIC, Runner
 
 # The paths round differently, and a deep network magnifies that. So the limit is a multiple of
 # what one rounding error in the embeddings does to the plain path.
-ROUNDING_MULTIPLE, LEAST_LIMIT = 3, 1e-3
+ROUNDING_MULTIPLE = 3
+MIN_LIMIT = 1e-3
 
 
 def distance(found: list[Tensor], expected: list[Tensor]) -> float:
-    """Of the worst output. A median over its rows ignores a token that went to another expert."""
+    """The worst output's relative error. The median ignores a token that went to another expert."""
     errors = [
         ((ours.double() - theirs).norm(dim=1) / theirs.double().norm(dim=1)).median()
         for ours, theirs in zip(found, expected, strict=True)
@@ -43,7 +44,7 @@ def check_static(
     with ExitStack() as hooks:
         for embedding in embeddings:
             hooks.enter_context(embedding.register_forward_hook(with_a_rounding_error))
-        limit = max(LEAST_LIMIT, ROUNDING_MULTIPLE * distance(probe(plain), expected))
+        limit = max(MIN_LIMIT, ROUNDING_MULTIPLE * distance(probe(plain), expected))
     while runner.is_on:
         path = runner.path
         try:
