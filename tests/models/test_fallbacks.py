@@ -185,7 +185,7 @@ class FakeTime:
                 return 1000 * (end.at - self.at)
 
         monkeypatch.setattr(clock, "recorded_event", Event)
-        for module in ("engine.loop", "models.clock"):
+        for module in ("engine.loop", "models.devices.clock"):
             monkeypatch.setattr(f"dllm_bench.{module}.perf_counter", lambda: self.now)
         for owner, name, seconds in (
             (Recording, "replay", 1),
