@@ -25,7 +25,7 @@ from dllm_bench.metrics.measure import Scale
 from dllm_bench.metrics.promotion import blocks_reached
 
 Scenario = Callable[[Generator, int, int], list[Comparison]]  # from the items and the lead
-MOST_BLOCKS = 6
+MAX_BLOCKS = 6
 
 
 def measure(metric: str, *sides: Counts | None) -> Contrast:
@@ -45,7 +45,8 @@ def noise(random: Generator, items: int, spread: float) -> Values:
 
 def accuracy_change(random: Generator, items: int, points: float, churn: float) -> Contrast:
     """Each method alone is right on a share `churn` of the items, beside the true change."""
-    wins, losses = churn + max(0, points / 100), churn + max(0, -points / 100)
+    wins = churn + max(0, points / 100)
+    losses = churn + max(0, -points / 100)
     change = random.choice([1, -1, 0], items, p=[wins, losses, 1 - wins - losses])
     both = (change == 0) & (random.random(items) < 0.7)
     ours, theirs = ({"score": 1.0 * (both | (change == sign))} for sign in (1, -1))
@@ -58,7 +59,9 @@ def accuracy(random: Generator, items: int, lead: int, churn: float) -> list[Com
 
 def mean_accuracy(random: Generator, items: int, lead: int) -> list[Comparison]:
     tasks = [(0, 0.0), (0, 0.01), (-3, 0.02), (1, 0.05), (2, 0.05)]
-    parts = [accuracy_change(random, items, 2 * lead - 2 + own, churn) for own, churn in tasks]
+    parts = [
+        accuracy_change(random, items, 2 * lead - 2 + offset, churn) for offset, churn in tasks
+    ]
     return [Comparison(mean_contrast(parts, "abcde"), above=-2, below=2)]
 
 
@@ -74,7 +77,8 @@ def rate_ratio(random: Generator, items: int, metric: str, ratio: float) -> Cont
     """The other method's cost is the same on every item, as vanilla's is on a whole canvas."""
     length = noise(random, items, 0.6)
     ours, theirs = (200 * length * noise(random, items, 0.2) for _ in range(2))
-    cost, fixed = 500 * length * noise(random, items, 0.4) / ratio, np.full(items, 500.0)
+    cost = 500 * length * noise(random, items, 0.4) / ratio
+    fixed = np.full(items, 500.0)
     return measure(
         metric,
         {"answer_tokens": ours, "passes": cost, "seconds": cost * noise(random, items, 0.1)},
@@ -88,7 +92,7 @@ def speed(random: Generator, items: int, lead: int, metric: str) -> list[Compari
 
 
 def mean_tps(random: Generator, items: int, lead: int) -> list[Comparison]:
-    parts = [rate_ratio(random, items, "tps", 1.2 ** (lead + own)) for own in range(-2, 3)]
+    parts = [rate_ratio(random, items, "tps", 1.2 ** (lead + offset)) for offset in range(-2, 3)]
     return [Comparison(mean_contrast(parts, "abcde"), above=1)]
 
 
@@ -128,9 +132,10 @@ def routers(random: Generator, items: int, lead: int) -> list[Comparison]:
 
 def overlapping(random: Generator, items: int, alphas: list[float], r: float) -> list[Counts]:
     """Methods whose passes follow OBA's recurrence, and then their baseline."""
-    blocks = np.minimum(random.geometric(0.4, items), MOST_BLOCKS)
+    blocks = np.minimum(random.geometric(0.4, items), MAX_BLOCKS)
     reached = 1.0 * (np.arange(blocks.max()) < blocks[:, None])
-    difficulty, sides = 12 * noise(random, items, 0.3), []
+    difficulty = 12 * noise(random, items, 0.3)
+    sides: list[Counts] = []
     for alpha, cost in [*((alpha, r) for alpha in alphas), (0, 1)]:
         by_block = np.cumsum((-alpha) ** np.arange(reached.shape[1]))
         passes = difficulty * (reached @ by_block) * noise(random, items, 0.15)
@@ -188,7 +193,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--items", type=int, nargs="+", default=[10, 100, 1000])
-    arguments, rows = parser.parse_args(), []
+    arguments = parser.parse_args()
+    rows = []
     for name, scenario in SCENARIOS.items():
         found = (rates(scenario, items, arguments.trials) for items in arguments.items)
         rows.append([name, *("{:.1%} / {:.1%} / {:.0%}".format(*shares) for shares in found)])

@@ -28,7 +28,8 @@ def diff(first: Path, second: Path, answers: int, item: str | None) -> int:
     print(changes_text(changes))
     in_turn = chain.from_iterable(zip_longest(changes.lost, changes.gained))
     ids = [id for id in dict.fromkeys([*in_turn, *changes.differing]) if id is not None]
-    if shown := ids[:answers] if item is None else [item]:
+    shown = ids[:answers] if item is None else [item]
+    if shown:
         note = f"{MARK} marks the first difference."
         if item is None and len(ids) > answers:
             note += (

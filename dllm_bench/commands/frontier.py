@@ -35,13 +35,13 @@ if TYPE_CHECKING:
     from dllm_bench.runs.run_plan import RunPlan
 
 logger = logging.getLogger(__name__)
-MOST_PILOT_ITEMS = 64
+MAX_PILOT_ITEMS = 64
 Seeds = list["RunPlan"]  # one setting's runs
 
 
 def pilot_size(items: int) -> int:
     """Bends are found on the first items, so that all settings can take turns on the others."""
-    return min(MOST_PILOT_ITEMS, math.ceil(items / 2))
+    return min(MAX_PILOT_ITEMS, math.ceil(items / 2))
 
 
 def run_names(seeds: Seeds) -> list[str]:
@@ -130,7 +130,8 @@ def values_to_add(curve: CurveResult, least_accuracy: float) -> list[Any]:
     points = sorted(numbered, key=lambda point: point.setting.value)
     tpf, accuracy = np.array([(p.tpf, p.accuracy.value) for p in points]).reshape(-1, 2).T
     gaps = gaps_to_fill(tpf, accuracy, least_accuracy) if len(points) > 1 else []
-    values = (value_between(points[at].setting.value, points[at + 1].setting.value) for at in gaps)
+    knob = [point.setting.value for point in points]
+    values = (value_between(knob[gap], knob[gap + 1]) for gap in gaps)
     tried = [None, *(setting.value for setting in curve.layout.settings)]
     return [value for value in values if value not in tried]
 
@@ -139,13 +140,15 @@ class FrontierSearch:
     def __init__(
         self, settings: FrontierSettings, sweeps: list[DecoderSweep], session: RunSession
     ) -> None:
-        self._settings, self._session = settings, session
+        self._settings = settings
+        self._session = session
         command = sweeps[0].points[0].command_settings()
         self._budget = Budget(command.hours)
         # Everything is resolved first, so that a bad value is refused before any data is read.
         resolved = [(sweep, sweep.baseline_specs(), sweep.first_specs()) for sweep in sweeps]
         folders = {specs[0].settings.output_dir for _, specs, _ in resolved}
-        folders |= {own[0].settings.output_dir for *_, settings in resolved for own in settings}
+        for _, _, curve in resolved:
+            folders |= {seeds[0].settings.output_dir for seeds in curve}
         if len(folders) > 1:
             raise ConfigError("A frontier needs one output_dir for all its runs.")
         self.folder = Path(folders.pop()).expanduser()
@@ -176,7 +179,7 @@ class FrontierSearch:
     def results(self) -> list[PanelResult]:
         """This command's own, whatever else the folder holds."""
         layouts = (panel.layout(panel.items) for panel in self._panels.values())
-        return [measure_panel(own, self.folder, self._settings.tolerance) for own in layouts]
+        return [measure_panel(layout, self.folder, self._settings.tolerance) for layout in layouts]
 
     def _plan(self, specs: list[RunSpec]) -> Seeds:
         return [self._planner.plan(spec) for spec in specs]
@@ -213,13 +216,15 @@ class FrontierSearch:
         """
         added: list[tuple[PlannedCurve, Seeds]] = []
         for panel in self._panels.values():
-            size, tolerance = pilot_size(panel.items), self._settings.tolerance
+            size = pilot_size(panel.items)
+            tolerance = self._settings.tolerance
             measured = measure_panel(panel.layout(size), self.folder, tolerance)
             if not measured.baseline:
                 continue
             least_accuracy = measured.baseline.accuracy.value - tolerance
             for curve, result in zip(panel.curves, measured.curves, strict=True):
-                if seeds := self._first_valid(curve.sweep, values_to_add(result, least_accuracy)):
+                seeds = self._first_valid(curve.sweep, values_to_add(result, least_accuracy))
+                if seeds:
                     added.append((curve, seeds))
         stored = [seeds for _, seeds in added if all(pilot_progress(seeds))]
         new = [seeds for _, seeds in added if not all(pilot_progress(seeds))]

@@ -72,7 +72,8 @@ def has_settings_of(run: RunFolder, baseline: RunFolder) -> bool:
 
 
 def count_unlike_options(run: RunFolder, other: RunFolder) -> int:
-    ours, theirs = decoder_options(run.manifest), decoder_options(other.manifest)
+    ours = decoder_options(run.manifest)
+    theirs = decoder_options(other.manifest)
     return sum(ours[key] != theirs[key] for key in ours.keys() & theirs.keys())
 
 
@@ -90,7 +91,8 @@ class Baselines:
 
     def nearest(self, run: RunFolder) -> RunFolder | None:
         """For a run with no baseline: the run whose difference from it tells the user why."""
-        names, baseline = run.manifest["names"], run.manifest["config"]["baseline"]
+        names = run.manifest["names"]
+        baseline = run.manifest["config"]["baseline"]
         wanted = {"model": names["model"], "task": names["task"], "decoder": baseline}
         found = [other for other in self._runs if wanted.items() <= other.manifest["names"].items()]
         if run in found:
@@ -124,7 +126,8 @@ class Baselines:
         return any(decoder_of(o) != decoder_of(run) and has_settings_of(o, run) for o in alike)
 
     def _preference(self, run: RunFolder, other: RunFolder) -> tuple[Any, ...]:
-        ours, theirs = self._read(run), self._read(other)
+        ours = self._read(run)
+        theirs = self._read(other)
         return (
             other.path == run.path,
             protocol_of(other) == protocol_of(run),

@@ -60,7 +60,8 @@ def decoder_options(manifest: dict[str, Any]) -> dict[str, Any]:
 
 def unlike_sampling(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
     """The sampling options that the user set otherwise for one of two manifests."""
-    ours, theirs = decoder_options(first), decoder_options(second)
+    ours = decoder_options(first)
+    theirs = decoder_options(second)
     changed = first["changed"] | second["changed"]
     shared = [key for key in SAMPLING_KEYS if key in changed and key in ours and key in theirs]
     return [key for key in shared if ours[key] != theirs[key]]
@@ -80,7 +81,8 @@ def difference_text(key: str, ours: Any, theirs: Any) -> str:
 
 def unlike_keys(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
     """The conditions and sampling options in which two manifests differ, besides the seeds."""
-    ours, theirs = flat_conditions(first), flat_conditions(second)
+    ours = flat_conditions(first)
+    theirs = flat_conditions(second)
     # Two protocols that set the same values give the same answers.
     keys = [key for key in ours | theirs if key != "protocol" and ours.get(key) != theirs.get(key)]
     return keys + unlike_sampling(first, second)

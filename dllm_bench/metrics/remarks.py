@@ -8,7 +8,7 @@ from dllm_bench.metrics.paired import Pairing
 from dllm_bench.metrics.run_data import RunData
 from dllm_bench.words import counted
 
-MOST_NAMED = 3
+MAX_NAMED = 3
 NOT_COMPARED = {
     Aspect.COUNTS: "It is not compared with",
     Aspect.SCORES: "Its scores are not compared with those of",
@@ -114,8 +114,8 @@ def remark_notes(remarks: Iterable[tuple[str, str]]) -> list[str]:
         names_by_remark[remark].append(name)
     notes = []
     for remark, names in names_by_remark.items():
-        named = "; ".join(names[:MOST_NAMED])
-        if len(names) > MOST_NAMED:
-            named += f"; and {counted(len(names) - MOST_NAMED, 'more row')}"
+        named = "; ".join(names[:MAX_NAMED])
+        if len(names) > MAX_NAMED:
+            named += f"; and {counted(len(names) - MAX_NAMED, 'more row')}"
         notes.append(f"{named}: {remark}")
     return notes

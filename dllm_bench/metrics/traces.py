@@ -33,7 +33,8 @@ def flips_by_pass(trace: Trace, length: int) -> tuple[NDArray[np.int64], NDArray
 
 
 def mid_stage_flips(trace: Trace, length: int) -> tuple[int, int]:
-    done, (flips, pairs) = completion(trace, length), flips_by_pass(trace, length)
+    done = completion(trace, length)
+    flips, pairs = flips_by_pass(trace, length)
     mid_stage = (MID_STAGE[0] <= done) & (done <= MID_STAGE[1])
     return int(flips[mid_stage].sum()), int(pairs[mid_stage].sum())
 
@@ -49,11 +50,16 @@ def acceptance_delays(trace: Trace, answer: list[int]) -> NDArray[np.int64]:
 
 
 def trace_counts(trace: Trace, answer: list[int]) -> dict[str, Any]:
-    length, passes = len(answer), len(trace.top_token)
+    length = len(answer)
+    passes = len(trace.top_token)
     flips, pairs = mid_stage_flips(trace, length)
     canvas_flips, canvas_pairs = mid_stage_flips(trace, len(trace.commit_pass))
-    done, entropy = completion(trace, length), trace.entropy[:, :length]
-    by_pass = dict(zip(("flips", "pairs"), flips_by_pass(trace, length), strict=True)) | {
+    done = completion(trace, length)
+    entropy = trace.entropy[:, :length]
+    flips_in_pass, pairs_in_pass = flips_by_pass(trace, length)
+    by_pass = {
+        "flips": flips_in_pass,
+        "pairs": pairs_in_pass,
         "passes": np.ones(passes),
         "committed": np.bincount(trace.commit_pass[:length], minlength=passes),
         "entropy": np.nansum(entropy, axis=1),

@@ -38,7 +38,7 @@ def setting_key(run: RunFolder) -> str:
 def age_words(count: int) -> list[str]:
     if count == 2:
         return ["older", "newer"]
-    return ["oldest", *(f"version {at} of {count}" for at in range(2, count)), "newest"]
+    return ["oldest", *(f"version {rank} of {count}" for rank in range(2, count)), "newest"]
 
 
 def version_tags(runs: Iterable[RunFolder]) -> dict[RunFolder, str]:

@@ -4,6 +4,7 @@ import json
 import unicodedata
 from collections.abc import Iterator
 from itertools import zip_longest
+from os.path import commonprefix
 from typing import Any
 
 from tabulate import tabulate
@@ -18,14 +19,16 @@ from dllm_bench.words import counted
 
 MARK = "▶"
 ABSENT = "(none)"
-MOST_IDS = 40
+MAX_IDS = 40
 LONGEST_PROMPT = 400
-LINES_BEFORE_MARK, LINES_AFTER_MARK = 6, 12
+LINES_BEFORE_MARK = 6
+LINES_AFTER_MARK = 12
 
 
 def settings_of(run: RunFolder) -> dict[str, Any]:
     """The config, and what else the run's identity holds. Where a run is stored is no setting."""
-    manifest, identity = run.manifest, run.manifest["identity"]
+    manifest = run.manifest
+    identity = run.manifest["identity"]
     settings = dict(manifest["names"])
     for key, value in manifest["config"].items():
         options = {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {}
@@ -44,7 +47,6 @@ def config_text(first: RunFolder, second: RunFolder) -> str:
         value = side.get(key, ABSENT)
         return visible(value).replace("\n", "\\n") if isinstance(value, str) else json.dumps(value)
 
-    # A release that lacked an option did not store it, which is the same as leaving it unset.
     keys = [key for key in sides[0] | sides[1] if sides[0].get(key) != sides[1].get(key)]
     rows = [[visible(key), *(shown(side, key) for side in sides)] for key in keys]
     head = f"A: {visible(str(first.path))}\nB: {visible(str(second.path))}\n\n"
@@ -59,9 +61,9 @@ def config_text(first: RunFolder, second: RunFolder) -> str:
 def id_list(heading: str, ids: list[str]) -> str:
     if not ids:
         return f"{heading}: 0"
-    shown = ", ".join(ids[:MOST_IDS])
-    if len(ids) > MOST_IDS:
-        shown += f", and {len(ids) - MOST_IDS} more"
+    shown = ", ".join(ids[:MAX_IDS])
+    if len(ids) > MAX_IDS:
+        shown += f", and {len(ids) - MAX_IDS} more"
     return paragraph(f"{heading}: {len(ids)} ({shown})")
 
 
@@ -117,43 +119,57 @@ def changes_text(changes: ItemChanges) -> str:
 
 
 def columns_of(text: str) -> int:
-    def of(char: str) -> int:
-        is_wide = unicodedata.east_asian_width(char) in "WF"
-        return 0 if unicodedata.category(char) in ("Mn", "Me") else 1 + is_wide
+    """How wide a terminal shows the text."""
 
-    return sum(map(of, text))
+    def width(char: str) -> int:
+        if unicodedata.category(char) in ("Mn", "Me"):  # combining marks
+            return 0
+        return 2 if unicodedata.east_asian_width(char) in "WF" else 1
+
+    return sum(map(width, text))
 
 
 def folded(text: str, width: int) -> Iterator[str]:
     """Unlike textwrap, this keeps every space, since a space may be the difference."""
     for line in visible(text).split("\n"):
-        start = used = 0
-        for at, char in enumerate(line):
-            if (used := used + columns_of(char)) > width:
-                yield line[start:at]
-                start, used = at, columns_of(char)
+        start = 0
+        used = 0
+        for index, char in enumerate(line):
+            if used + columns_of(char) > width:
+                yield line[start:index]
+                start = index
+                used = 0
+            used += columns_of(char)
         yield line[start:]
 
 
 def side_by_side(first: str, second: str, is_whole: bool) -> Iterator[str]:
-    width, kept = (terminal_width() - 3) // 2, slice(None)
+    width = (terminal_width() - 3) // 2
+    marked_line = None
     if first != second:
-        at = next(at for at, (a, b) in enumerate(zip_longest(first, second)) if a != b)
-        marked_line = len([*folded(first[:at] + MARK, width)]) - 1
-        first, second = (text[:at] + MARK + text[at:] for text in (first, second))
-        if not is_whole:
-            kept = slice(max(0, marked_line - LINES_BEFORE_MARK), marked_line + LINES_AFTER_MARK)
-    rows = [*zip_longest(folded(first, width), folded(second, width), fillvalue="")]
-    start, stop, _ = kept.indices(len(rows))
-    for left, right in [("…", "…")] * (start > 0) + rows[kept] + [("…", "…")] * (stop < len(rows)):
-        yield f"{left}{' ' * (width - columns_of(left))} │ {right}".rstrip()
+        shared = commonprefix([first, second])  # noqa: RUF071 (these are texts, not paths)
+        marked_line = len(list(folded(shared + MARK, width))) - 1
+        first = shared + MARK + first.removeprefix(shared)
+        second = shared + MARK + second.removeprefix(shared)
+    rows = list(zip_longest(folded(first, width), folded(second, width), fillvalue=""))
+    if marked_line is not None and not is_whole:
+        start = max(0, marked_line - LINES_BEFORE_MARK)
+        stop = marked_line + LINES_AFTER_MARK
+        before = [("…", "…")] if start > 0 else []
+        after = [("…", "…")] if stop < len(rows) else []
+        rows = before + rows[start:stop] + after
+    for left, right in rows:
+        padding = " " * (width - columns_of(left))
+        yield f"{left}{padding} │ {right}".rstrip()
 
 
 def answers_text(changes: ItemChanges, id: str, is_whole: bool) -> str:
-    prompt, words = changes.prompts[id], {True: ", right", False: ", wrong", None: ""}
+    prompt = changes.prompts[id]
+    words = {True: ", right", False: ", wrong", None: ""}
     if not is_whole and len(prompt) > LONGEST_PROMPT:
         prompt = f"…{prompt[-LONGEST_PROMPT:]}"
-    heads, texts = [], []
+    heads = []
+    texts = []
     for name, run, answers in zip("AB", changes.runs, changes.answers, strict=True):
         if id in answers:
             correct = run.verdicts.get(id, {}).get("correct")

@@ -25,7 +25,8 @@ def csv_text(frame: pd.DataFrame) -> str:
 
 
 def write_tables(stem: Path, shown: list[Table], frame: pd.DataFrame) -> None:
-    labels = [f"tab:{stem.name}-{at + 1}" if at else f"tab:{stem.name}" for at in range(len(shown))]
+    labels = [f"tab:{stem.name}"]
+    labels += [f"tab:{stem.name}-{number}" for number in range(2, len(shown) + 1)]
     preamble = "% Needs \\usepackage{booktabs,graphicx}\n"
     write_file(Path(f"{stem}.md"), "\n".join(map(to_markdown, shown)))
     write_file(Path(f"{stem}.tex"), preamble + "\n".join(map(to_latex, shown, labels)))

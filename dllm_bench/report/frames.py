@@ -28,15 +28,18 @@ def item_rows(run: RunFolder, root: Path) -> Iterator[dict[str, Any]]:
     shared = {key: described[key] for key in OF_RUN} | {"folder": folder_of(run, root)}
     shared |= decoder_options(run.manifest)
     data = RunData.read(run)
-    samples, scored = data.samples | data.after_gap, set(data.scored)
-    right, further = scores_by_key(data, CORRECT), further_scores_by_key(data)
+    samples = data.samples | data.after_gap
+    scored = set(data.scored)
+    right = scores_by_key(data, CORRECT)
+    further = further_scores_by_key(data)
     items, verdicts, errors = map(run.read, (ITEMS, VERDICTS, ERRORS))
     for id in items | samples:
         row: dict[str, Any] = {name: given[id] for name, given in further.items() if id in given}
         row |= shared | {"id": id, "prompt": items.get(id, {}).get("prompt")}
         row |= {"correct": bool(right[id]) if id in right else None, "counted": id in scored}
         if id in samples:
-            sample, verdict = samples[id], verdicts.get(id, {})
+            sample = samples[id]
+            verdict = verdicts.get(id, {})
             row |= {key: sample[key] for key in OF_SAMPLE}
             row |= {key: verdict.get(key) for key in ("extracted", "error")}
             yield row | {"tpf": value_on([sample], MEASURES["tpf"])}

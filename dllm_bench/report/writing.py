@@ -45,7 +45,7 @@ def find_grids(root: Path, runs: list[RunFolder]) -> tuple[list[tuple[Grid, Path
 
     The runs that are in no grid form one more grid.
     """
-    grids = dict[str, tuple[Grid, Path]]()
+    grids: dict[str, tuple[Grid, Path]] = {}
     files = sorted(root.rglob(f"*{SUFFIX}"), key=lambda file: ("-ablations" in file.name, file))
     for file in files:
         try:
@@ -59,8 +59,12 @@ def find_grids(root: Path, runs: list[RunFolder]) -> tuple[list[tuple[Grid, Path
             grid = grid.model_copy(update=renamed)
         grids[grid.name] = grid, file.parent
     found = list(grids.values())
-    used = {at / run for g, at in found for c in g.cells for run in c.accuracy_runs + c.speed_runs}
-    if others := [run for run in runs if run.path not in used]:
+    used = set()
+    for grid, folder in found:
+        for cell in grid.cells:
+            used |= {folder / run for run in cell.accuracy_runs + cell.speed_runs}
+    others = [run for run in runs if run.path not in used]
+    if others:
         found.append((sweep_grid(others, root), root))
     return found, len(files) - len(grids)
 
@@ -74,10 +78,12 @@ def answer_rows(example: TracedExample) -> list[tuple[str, ...]]:
 
 
 def write_section(results: Results, root: Path) -> Section:
-    grid, examples = results.grid, traced_examples(results)
+    grid = results.grid
+    examples = traced_examples(results)
     shown = [layout.main_table(results), layout.paired_table(results)]
     write_tables(root / "tables" / grid.name, shown, layout.to_frame(results))
-    if answers := [answer_rows(example) for example in examples]:
+    answers = [answer_rows(example) for example in examples]
+    if answers:
         table = Table(
             f"{grid.title}: the answers to the replayed prompts",
             [Column(heading, is_text=heading != "Passes") for heading in ANSWER_COLUMNS],

@@ -5,9 +5,9 @@ from numpy.typing import ArrayLike
 
 from dllm_bench.metrics.intervals import Values
 
-MOST_LOSS = 5  # points below the slowest setting's accuracy; a worse setting is dropped
+MAX_LOSS = 5  # points below the slowest setting's accuracy; a worse setting is dropped
 PENALTY = 3
-ROUNDING = 1e-4  # so that a loss of exactly MOST_LOSS is kept
+ROUNDING = 1e-4  # so that a loss of exactly MAX_LOSS is kept
 
 
 def aup_with_ceiling(tpf: ArrayLike, accuracy: ArrayLike, best: ArrayLike) -> tuple[Values, Values]:
@@ -23,16 +23,17 @@ def aup_with_ceiling(tpf: ArrayLike, accuracy: ArrayLike, best: ArrayLike) -> tu
     share_of_best = accuracies / np.maximum(best, ROUNDING)[..., None]
     heights = accuracies * np.minimum(1, np.exp(-PENALTY * (1 - share_of_best)))
     area = ceiling = speeds[..., 0] * accuracies[..., 0]
-    last_speed, last_height = speeds[..., 0], heights[..., 0]
+    last_speed = speeds[..., 0]
+    last_height = heights[..., 0]
     follows_kept = np.ones_like(area, dtype=bool)
-    for at in range(1, speeds.shape[-1]):
-        is_kept = accuracies[..., at] >= accuracies[..., 0] - MOST_LOSS - ROUNDING
-        width = speeds[..., at] - last_speed
+    for index in range(1, speeds.shape[-1]):
+        is_kept = accuracies[..., index] >= accuracies[..., 0] - MAX_LOSS - ROUNDING
+        width = speeds[..., index] - last_speed
         ceiling = np.where(follows_kept, area + width * last_height, ceiling)
-        area = area + is_kept * width * (last_height + heights[..., at]) / 2
+        area = area + is_kept * width * (last_height + heights[..., index]) / 2
         ceiling = np.where(is_kept, area, ceiling)
-        last_speed = np.where(is_kept, speeds[..., at], last_speed)
-        last_height = np.where(is_kept, heights[..., at], last_height)
+        last_speed = np.where(is_kept, speeds[..., index], last_speed)
+        last_height = np.where(is_kept, heights[..., index], last_height)
         follows_kept = is_kept
     return area, ceiling
 

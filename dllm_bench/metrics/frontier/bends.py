@@ -9,9 +9,9 @@ import numpy as np
 from dllm_bench.metrics.intervals import Values
 
 GEOMETRIC_FROM = 3  # the ratio of two values from which a knob is taken to span decades
-LEAST_GAP = 0.05  # in log TPF; two settings that are closer need none between them
-LEAST_BEND = 0.25  # points of accuracy times log TPF
-LEAST_USEFUL_SHARE = 2 / 3  # of the accuracy to be matched; the curve's tail below it is left alone
+MIN_GAP = 0.05  # in log TPF; two settings that are closer need none between them
+MIN_BEND = 0.25  # points of accuracy times log TPF
+MIN_USEFUL_SHARE = 2 / 3  # of the accuracy to be matched; the curve's tail below it is left alone
 
 
 def slow_to_fast(values: list[float | None], passes: list[float]) -> list[int]:
@@ -20,15 +20,19 @@ def slow_to_fast(values: list[float | None], passes: list[float]) -> list[int]:
     The knob's own order is kept if the passes fall along it, because on a plateau the passes
     differ only by chance. TPF would mislead, since empty answers bring it to 0.
     """
-    by_passes = sorted(range(len(passes)), key=lambda at: -passes[at])
-    numbered = sorted((value, at) for at, value in enumerate(values) if value is not None)
-    order = [at for _, at in numbered]
+    by_passes = sorted(range(len(passes)), key=lambda index: -passes[index])
+    numbered = sorted((value, index) for index, value in enumerate(values) if value is not None)
+    order = [index for _, index in numbered]
     if order and passes[order[0]] < passes[order[-1]]:
         order.reverse()
-    if any(passes[b] > (1 + LEAST_GAP) * passes[a] for a, b in combinations(order, 2)):
+    pairs = combinations(order, 2)
+    if any(passes[later] > (1 + MIN_GAP) * passes[earlier] for earlier, later in pairs):
         return by_passes
-    for other in (at for at in by_passes if values[at] is None):
-        order.insert(sum(passes[at] >= passes[other] for at in order), other)
+    # A setting whose knob is no number goes where its passes put it.
+    for unnumbered in by_passes:
+        if values[unnumbered] is None:
+            slower = sum(passes[index] >= passes[unnumbered] for index in order)
+            order.insert(slower, unnumbered)
     return order
 
 
@@ -38,16 +42,18 @@ def gaps_to_fill(tpf: Values, accuracy: Values, least_accuracy: float) -> list[i
     The settings are in the knob's order. A gap in which the accuracy crosses `least_accuracy`
     comes first. The others are ranked by the triangles that their ends make with their neighbours.
     """
-    across, up = np.diff(np.log(np.maximum(tpf, 1e-3))), np.diff(accuracy)
+    across = np.diff(np.log(np.maximum(tpf, 1e-3)))
+    up = np.diff(accuracy)
     triangles = np.abs(across[:-1] * up[1:] - across[1:] * up[:-1]) / 2
     width = np.abs(across)
     # A triangle is shared between its two gaps by their widths.
     per_width = np.pad(triangles / np.maximum(width[:-1] + width[1:], 1e-9), 1)[: len(tpf)]
     bend = width * (per_width[:-1] + per_width[1:])
     crosses = np.diff(accuracy >= least_accuracy - 1e-9)
-    is_useful = (width > LEAST_GAP) & (crosses | (bend > LEAST_BEND))
-    is_useful &= np.maximum(accuracy[:-1], accuracy[1:]) >= LEAST_USEFUL_SHARE * least_accuracy
-    return sorted(np.flatnonzero(is_useful).tolist(), key=lambda at: (not crosses[at], -bend[at]))
+    is_useful = (width > MIN_GAP) & (crosses | (bend > MIN_BEND))
+    is_useful &= np.maximum(accuracy[:-1], accuracy[1:]) >= MIN_USEFUL_SHARE * least_accuracy
+    gaps = np.flatnonzero(is_useful).tolist()
+    return sorted(gaps, key=lambda gap: (not crosses[gap], -bend[gap]))
 
 
 def is_number(value: Any) -> bool:

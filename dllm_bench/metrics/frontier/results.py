@@ -26,6 +26,8 @@ from dllm_bench.metrics.timing import shared_timings
 from dllm_bench.store.folder import RunFolder
 from dllm_bench.words import counted, option_text
 
+Paths = tuple[str, ...]  # of one setting's runs
+
 
 @dataclass(frozen=True)
 class Point:
@@ -122,7 +124,7 @@ class SharedItems:
         self.why_untimed = next(filter(None, reasons), "")
         self.timings = None if self.why_untimed else shared_timings(runs, self.keys)
         timed = self.timings.runs if self.timings else runs
-        self._timed = {id(run): own for run, own in zip(runs, timed, strict=True)}
+        self._timed = dict(zip(map(id, runs), timed, strict=True))
         self.timed_keys = self.timings.keys if self.timings else set()
         self.devices = {run.setup_of(line).device for run in timed for line in run.samples.values()}
 
@@ -176,7 +178,7 @@ class SharedItems:
             np.array([self.right(run) for run in runs]),
             self.rate(runs, "passes"),
             self.rate(runs, "seconds") if self.timings else None,
-            next((at for at, run in enumerate(runs) if run is self._baseline), None),
+            next((index for index, run in enumerate(runs) if run is self._baseline), None),
         )
 
 
@@ -189,9 +191,7 @@ def facts_of(baseline: RunData, shared: SharedItems) -> dict[str, Any]:
     }
 
 
-def curve_notes(
-    curve: CurveLayout, points: list[Point], unlike: dict[tuple[str, ...], str]
-) -> list[str]:
+def curve_notes(curve: CurveLayout, points: list[Point], unlike: dict[Paths, str]) -> list[str]:
     def name(setting: Setting) -> str:
         is_default = setting.value is None or curve.knob is None
         return "its default" if is_default else option_text(str(curve.knob), setting.value)
@@ -210,31 +210,55 @@ def curve_notes(
     return notes
 
 
+def read_settings(layout: PanelLayout, folder: Path) -> dict[Paths, RunData]:
+    """Those that can be read, by the paths of their runs. The baseline is among them."""
+    all_paths = [layout.baseline_runs]
+    all_paths += [setting.runs for curve in layout.curves for setting in curve.settings]
+    runs = {}
+    for paths in dict.fromkeys(map(tuple, all_paths)):
+        run = read_setting(folder, list(paths), layout.items)
+        if run:
+            runs[paths] = run
+    return runs
+
+
+def settings_in_order(
+    curve: CurveLayout, runs: dict[Paths, RunData], shared: SharedItems
+) -> list[tuple[Setting, RunData]]:
+    """The curve's settings that are among `runs`, from slow to fast."""
+    settings = [setting for setting in curve.settings if tuple(setting.runs) in runs]
+    found = [(setting, runs[tuple(setting.runs)]) for setting in settings]
+    values = [setting.value if is_number(setting.value) else None for setting in settings]
+    passes = [float(np.mean(shared.passes(run))) for _, run in found]
+    return [found[index] for index in slow_to_fast(values, passes)]
+
+
 def measure_panel(layout: PanelLayout, folder: Path, tolerance: float) -> PanelResult:
-    settings = [setting for curve in layout.curves for setting in curve.settings]
-    paths = dict.fromkeys(map(tuple, [layout.baseline_runs, *(s.runs for s in settings)]))
-    runs = {own: run for own in paths if (run := read_setting(folder, list(own), layout.items))}
+    runs = read_settings(layout, folder)
     unmeasured = PanelResult(layout, folder, tolerance, list(map(CurveResult, layout.curves)))
     baseline = runs.get(tuple(layout.baseline_runs))
     if not baseline:
         return unmeasured
     knobs = [f"decoder.{curve.knob}" for curve in layout.curves]
-    reasons = {own: why_unlike(run, baseline, Aspect.SCORES, knobs) for own, run in runs.items()}
-    unlike = {own: reason for own, reason in reasons.items() if reason}
-    runs = {own: run for own, run in runs.items() if own not in unlike}
+    unlike = {}
+    for paths, run in runs.items():
+        reason = why_unlike(run, baseline, Aspect.SCORES, knobs)
+        if reason:
+            unlike[paths] = reason
+    runs = {paths: run for paths, run in runs.items() if paths not in unlike}
     shared = SharedItems(baseline, list(runs.values()), knobs) if runs else None
     if not shared or not shared.passes(baseline):
-        results = [CurveResult(c, notes=curve_notes(c, [], unlike)) for c in layout.curves]
+        results = [
+            CurveResult(curve, notes=curve_notes(curve, [], unlike)) for curve in layout.curves
+        ]
         return replace(unmeasured, curves=results)
-    runs = {own: run for own, run in runs.items() if shared.passes(run)}
+    runs = {paths: run for paths, run in runs.items() if shared.passes(run)}
 
-    curves, points = [], {}
+    curves = []
+    points = {}
     for curve in layout.curves:
-        found = [(s, runs[tuple(s.runs)]) for s in curve.settings if tuple(s.runs) in runs]
-        values = [setting.value if is_number(setting.value) else None for setting, _ in found]
-        passes = [float(np.mean(shared.passes(run))) for _, run in found]
-        found = [found[at] for at in slow_to_fast(values, passes)]
-        points[curve.decoder] = [shared.point(*pair) for pair in found]
+        found = settings_in_order(curve, runs, shared)
+        points[curve.decoder] = [shared.point(setting, run) for setting, run in found]
         if found:
             curves.append(shared.curve(curve.decoder, [run for _, run in found]))
     scores = measure_curves(curves, shared.right(baseline), tolerance) if curves else []

@@ -73,19 +73,21 @@ class TaskRuns:
     """The runs of one model and task."""
 
     def __init__(self, runs: Runs, root: Path) -> None:
-        self._runs, self._root = runs, root
+        self._runs = runs
+        self._root = root
         self._baselines = Baselines(runs)
         self._traits = distinct_traits(runs, root)
         self._versions = version_tags(runs)
 
     def cells(self) -> list[Cell]:
         panels = grouped(self._runs, lambda run: digest(self._panel_traits(run)))
-        settings = [self._panel_traits(runs[0]) for runs in panels]
-        keys = dict.fromkeys(key for own in settings for key in own)
-        varied = [key for key in keys if any(s.get(key) != settings[0].get(key) for s in settings)]
+        traits = [self._panel_traits(runs[0]) for runs in panels]
+        keys = dict.fromkeys(key for panel in traits for key in panel)
+        first = traits[0]
+        varied = [key for key in keys if any(panel.get(key) != first.get(key) for panel in traits)]
         labels = [
-            " ".join([own["task"], *(option_text(key, own.get(key)) for key in varied)])
-            for own in settings
+            " ".join([panel["task"], *(option_text(key, panel.get(key)) for key in varied)])
+            for panel in traits
         ]
         labelled = zip(panels, made_unique(labels, panels), strict=True)
         return [cell for runs, task in labelled for cell in self._panel_cells(runs, task)]
@@ -109,44 +111,51 @@ class TaskRuns:
 
     def _panel_cells(self, runs: Runs, task: str) -> list[Cell]:
         methods = grouped(runs, lambda run: digest(decoder_key(run), self._traits[run]))
-        plain = [self._method_label(own[0], shows_protocol=False) for own in methods]
+        plain = [self._method_label(seeds[0], shows_protocol=False) for seeds in methods]
         labels = [
-            self._method_label(own[0], shows_protocol=plain.count(label) > 1)
-            for own, label in zip(methods, plain, strict=True)
+            self._method_label(seeds[0], shows_protocol=plain.count(label) > 1)
+            for seeds, label in zip(methods, plain, strict=True)
         ]
         labels = made_unique(labels, methods)
-        method_of = {run: label for label, own in zip(labels, methods, strict=True) for run in own}
+        method_of = {
+            run: label for label, seeds in zip(labels, methods, strict=True) for run in seeds
+        }
         is_judged = any(map(has_judged_scores, runs))
         cells = []
-        for label, own in zip(labels, methods, strict=True):
-            baseline = next(filter(None, map(self._baselines.of, own)), None)
-            paths = [run.path.relative_to(self._root).as_posix() for run in own]
+        for label, seeds in zip(labels, methods, strict=True):
+            baseline = next(filter(None, map(self._baselines.of, seeds)), None)
+            paths = [run.path.relative_to(self._root).as_posix() for run in seeds]
             cells += [
                 Cell(
-                    model=own[0].manifest["names"]["model"],
+                    model=seeds[0].manifest["names"]["model"],
                     task=f"{task} ({score})" if is_judged else task,
                     method=label,
-                    series=label_of(own[0]),
+                    series=label_of(seeds[0]),
                     baseline=method_of.get(baseline) if baseline else None,
                     score=score,
                     accuracy_runs=paths,
                     speed_runs=paths,
-                    remarks=[] if baseline else self._remarks(own[0]),
+                    remarks=[] if baseline else self._remarks(seeds[0]),
                 )
                 for score in (JUDGED if is_judged else (CORRECT,))
             ]
-        return sorted(cells, key=lambda c: (c.task, c.method != c.baseline, c.method))
+        return sorted(
+            cells, key=lambda cell: (cell.task, cell.method != cell.baseline, cell.method)
+        )
 
 
 def sweep_grid(runs: Runs, root: Path) -> Grid:
     def model_and_task(run: RunFolder) -> tuple[str, str]:
         return run.manifest["names"]["model"], run.manifest["names"]["task"]
 
+    cells = []
+    for task_runs in grouped(runs, model_and_task):
+        cells += TaskRuns(task_runs, root).cells()
     return Grid(
         name="sweep",
         title="Runs",
         is_paper=False,
         columns=["accuracy", "tpf", "tps", "speedup", "throughput"],
         figures=[name for name in get_args(FigureName) if name != "ablations"],
-        cells=[c for alike in grouped(runs, model_and_task) for c in TaskRuns(alike, root).cells()],
+        cells=cells,
     )

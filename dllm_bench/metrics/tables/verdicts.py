@@ -8,10 +8,13 @@ from dllm_bench.metrics.likeness import Aspect
 from dllm_bench.metrics.scores import JUDGED
 from dllm_bench.metrics.tables.results import Result
 
-CONSISTENT, DIFFERS, NOT_COMPARABLE = "consistent", "differs", "not comparable"
+CONSISTENT = "consistent"
+DIFFERS = "differs"
+NOT_COMPARABLE = "not comparable"
 SPEEDUP_TOLERANCE = 0.2
 # The widest intervals that can be consistent. All 164 items of HumanEval give up to 15 points.
-WIDEST_ACCURACY, WIDEST_JUDGED = 20, 0.4
+WIDEST_ACCURACY = 20
+WIDEST_JUDGED = 0.4
 WIDEST_SPEEDUP = (1 + SPEEDUP_TOLERANCE) / (1 - SPEEDUP_TOLERANCE)  # its upper end over its lower
 RULE = (
     "An accuracy is consistent when the published value lies in our interval; a speed-up, when "
@@ -27,7 +30,8 @@ class CellVerdict(NamedTuple):
 
 
 def reasons_not_comparable(row: Result, metric: MeasureName) -> list[str]:
-    cell, coverage = row.cell, row.coverage
+    cell = row.cell
+    coverage = row.coverage
     found = list(cell.unlike)
     if metric == "accuracy" and cell.unlike_accuracy:
         found.append(cell.unlike_accuracy)
@@ -36,7 +40,8 @@ def reasons_not_comparable(row: Result, metric: MeasureName) -> list[str]:
     # Answers that still wait for the judge have valid timings.
     if row.status in ("failed", "not run") or (row.status, metric) == ("ungraded", "accuracy"):
         return [*found, f"the cell is {row.status}"]
-    listed, papers = coverage.listed_items, cell.items or coverage.listed_items
+    listed = coverage.listed_items
+    papers = cell.items or coverage.listed_items
     if listed > papers or (coverage.lists_whole_task and listed != papers):
         found.append("its data does not have the paper's number of items")
     if metric == "accuracy" and coverage.error_share > MAX_ERROR_RATE:
@@ -75,13 +80,15 @@ def verdict_on(row: Result, metric: MeasureName) -> CellVerdict | None:
     is_by_definition = metric == "speedup" and cell.method == cell.baseline
     if metric not in ("accuracy", "speedup") or metric not in cell.published or is_by_definition:
         return None
-    if reasons := reasons_not_comparable(row, metric):
+    reasons = reasons_not_comparable(row, metric)
+    if reasons:
         return CellVerdict(NOT_COMPARABLE, "; ".join(dict.fromkeys(reasons)))
     if fewest_items(row, metric) < FEWEST_ITEMS:
         return CellVerdict(UNDECIDED, f"it has fewer than {FEWEST_ITEMS} items to go on")
     if metric == "speedup" and row.is_timed_apart:
         return CellVerdict(UNDECIDED, "it and its baseline were not timed in turn")
-    ours, published = row.values[metric], cell.published[metric]
+    ours = row.values[metric]
+    published = cell.published[metric]
     is_near = metric == "speedup" and abs(ours.value - published) <= SPEEDUP_TOLERANCE * published
     if ours.low is not None and not is_near and not ours.contains(published):
         return CellVerdict(DIFFERS)

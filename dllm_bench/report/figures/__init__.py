@@ -15,7 +15,8 @@ __all__ = ["SavedFigure", "write_figures"]
 
 
 def save(drawing: style.Drawing, results: Results, stem: Path) -> SavedFigure:
-    grid, rows = results.grid, measured_rows(drawing.rows)
+    grid = results.grid
+    rows = measured_rows(drawing.rows)
     conditions = [f"{grid.title}."] if grid.is_paper else []
     conditions.append(f"Weights: {provenance(rows)}.")
     if grid.is_tiny:

@@ -30,16 +30,19 @@ def named_curves(panel: PanelResult) -> dict[palette.Series, CurveResult]:
     """Decoders whose files give the same label are told apart by their names."""
     curves = {series_of(panel, curve): curve for curve in panel.curves if curve.points}
     uses = Counter(series.name for series in curves)
-    return {
-        own if uses[own.name] == 1 else replace(own, name=f"{own.name} ({own.decoder})"): curve
-        for own, curve in curves.items()
-    }
+    named = {}
+    for series, curve in curves.items():
+        if uses[series.name] > 1:
+            series = replace(series, name=f"{series.name} ({series.decoder})")
+        named[series] = curve
+    return named
 
 
 def draw(axes: Axes, panel: PanelResult, speed: str) -> dict[str, Any]:
     """Returns the legend's entries."""
     assert panel.baseline
-    curves, legend = named_curves(panel), {}
+    curves = named_curves(panel)
+    legend = {}
     styles = palette.styles(curves)
     for series, curve in curves.items():
         look = styles[series.name]

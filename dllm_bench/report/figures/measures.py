@@ -17,7 +17,7 @@ from dllm_bench.report.figures.style import Drawing, error_bar, method_of, wrapp
 from dllm_bench.report.replay.examples import varied_rows
 from dllm_bench.report.tables.notes import measured_rows, stop_text
 
-MOST_BAR_GROUPS = 12  # in one panel
+MAX_BAR_GROUPS = 12  # in one panel
 SHADE = "#EEEEEE"
 BREAK_EVEN: dict[str, Any] = {"color": "#555555", "linestyle": "--", "linewidth": 1}
 STAGE_SPREAD = 4  # in percent of the answer: lines are set this far apart, so that none is hidden
@@ -51,7 +51,8 @@ def stop_notes(rows: Rows) -> list[str]:
 def accuracy_against(
     results: Results, metric: str, speed: str, notes: list[str]
 ) -> Iterator[Drawing]:
-    panels, points = Panels.of(results, {"accuracy", metric}), Points(results.rows)
+    panels = Panels.of(results, {"accuracy", metric})
+    points = Points(results.rows)
     for axes, rows in panels:
         for row in rows:
             points.draw(axes, row, row.values[metric], row.values["accuracy"])
@@ -91,12 +92,15 @@ def stage_estimates(row: Result) -> dict[float, Estimate]:
 
 def flip_rate(results: Results) -> Iterator[Drawing]:
     panels = Panels.of(results, {"flip_rate_overall"}, choose=varied_rows, height=2.2)
-    styles, legend, shown = style.styles(panels.rows, method_of), {}, list[Estimate]()
+    styles = style.styles(panels.rows, method_of)
+    legend = {}
+    shown: list[Estimate] = []
     for axes, rows in panels:
         axes.axvspan(*(100 * share for share in MID_STAGE), color=SHADE)
         shifts = STAGE_SPREAD * ((np.arange(len(rows)) + 0.5) / len(rows) - 0.5)
         for row, shift in zip(rows, shifts, strict=True):
-            look, stages = styles[method_of(row)], stage_estimates(row)
+            look = styles[method_of(row)]
+            stages = stage_estimates(row)
             scope = " (current block)" if row.facts["flip_scope"] == "block" else ""
             rates = [rate.value for rate in stages.values()]
             axes.plot(np.array(list(stages)) + shift, rates, markersize=3, **look)
@@ -122,7 +126,8 @@ def ablations(results: Results) -> Iterator[Drawing]:
     styles = style.styles(panels.rows, lambda row: row.decoder)
     for axes, rows in panels:
         for place, row in enumerate(rows):
-            accuracy, colour = row.values["accuracy"], styles[row.decoder]["color"]
+            accuracy = row.values["accuracy"]
+            colour = styles[row.decoder]["color"]
             bar = error_bar(accuracy)
             axes.barh(place, accuracy.value, 0.7, xerr=bar, color=colour, ecolor="#888888")
         axes.set_yticks(range(len(rows)), [wrapped(method_of(row), 26) for row in rows], size=6.5)
@@ -141,7 +146,8 @@ def alpha_of(row: Result) -> Estimate:
 
 
 def alpha_r(results: Results) -> Iterator[Drawing]:
-    panels, points = Panels.of(results, {"alpha", "r"}), Points(results.rows)
+    panels = Panels.of(results, {"alpha", "r"})
+    points = Points(results.rows)
     for axes, rows in panels:
         for row in rows:
             points.draw(axes, row, row.values["r"], alpha_of(row))
@@ -166,7 +172,7 @@ def alpha_r(results: Results) -> Iterator[Drawing]:
 
 def promoted_stability(results: Results) -> Iterator[Drawing]:
     """Shows a decoder's promoted blocks, or its fresh blocks if it promotes none."""
-    panels = Panels.of(results, {"fresh_final"}, lambda rows: rows[:MOST_BAR_GROUPS], 2, height=2.7)
+    panels = Panels.of(results, {"fresh_final"}, lambda rows: rows[:MAX_BAR_GROUPS], 2, height=2.7)
     bars = {
         "final_on_entry": ("Final when promoted", style.ORANGE),
         "final": ("Final after the first pass", style.BLUE),

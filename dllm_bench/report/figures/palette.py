@@ -86,11 +86,11 @@ def styles(series: Iterable[Series]) -> Styles:
 
     A decoder's first series has the decoder's colour. Its variants are dashed.
     """
-    by_name = {own.name: own for own in series}
-    firsts = {own.decoder: own for own in reversed(by_name.values())}
-    given = {own.name: own_colour(own) for own in firsts.values()}
+    by_name = {entry.name: entry for entry in series}
+    firsts = {entry.decoder: entry for entry in reversed(by_name.values())}
+    given = {entry.name: own_colour(entry) for entry in firsts.values()}
     colours = {name: colour for name, colour in given.items() if colour}
-    markers = {own.name: FIXED[name].marker for name, own in firsts.items() if name in FIXED}
+    markers = {entry.name: FIXED[name].marker for name, entry in firsts.items() if name in FIXED}
     # New decoders choose before variants do, so that they look alike in all of a folder's figures.
     names = [firsts[decoder].name for decoder in sorted(firsts)]
     variants = [name for name in by_name if name not in names]

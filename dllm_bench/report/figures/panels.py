@@ -36,7 +36,7 @@ class Panels:
         groups = [rows for rows in groups if rows]
         if not groups:
             return cls([], [])
-        shown = [choose(rows) for rows in groups[: style.MOST_PANELS]]
+        shown = [choose(rows) for rows in groups[: style.MAX_PANELS]]
         panels = list(zip(style.panels(len(shown), across, height), shown, strict=True))
         if len(panels) > 1:  # a single panel is named in the caption
             for axes, rows in panels:

@@ -11,7 +11,7 @@ from dllm_bench.report.figures import style
 from dllm_bench.report.figures.palette import MARKERS
 from dllm_bench.report.figures.style import error_bar, method_of, series_of
 
-MOST_NAMED = 10  # with more settings than this, the legend names only their decoders
+MAX_NAMED = 10  # with more settings than this, the legend names only their decoders
 
 
 class Points:
@@ -23,7 +23,7 @@ class Points:
         self._methods: dict[str, list[str]] = defaultdict(list)  # by series
         for series, method in dict.fromkeys((series_of(row), method_of(row)) for row in rows):
             self._methods[series].append(method)
-        self._names_settings = sum(map(len, self._methods.values())) <= MOST_NAMED
+        self._names_settings = sum(map(len, self._methods.values())) <= MAX_NAMED
 
     @property
     def notes(self) -> list[str]:

@@ -13,7 +13,7 @@ from dllm_bench.report.tables.markup import latex_figure
 from dllm_bench.store.files import write_file
 from dllm_bench.words import comma_list
 
-MOST_LEGEND_COLUMNS = 6
+MAX_LEGEND_COLUMNS = 6
 LEGEND_SHARE = 0.97  # of the figure's width
 MARGIN_INCHES = 0.02
 
@@ -34,8 +34,9 @@ class SavedFigure:
 def add_legend(drawing: style.Drawing) -> None:
     """It lies below the panels, in as many columns as fit, and makes the figure taller."""
     figure = drawing.figure
-    handles, labels = drawing.legend.values(), [style.wrapped(name, 44) for name in drawing.legend]
-    for columns in range(min(len(labels), MOST_LEGEND_COLUMNS), 0, -1):
+    handles = drawing.legend.values()
+    labels = [style.wrapped(name, 44) for name in drawing.legend]
+    for columns in range(min(len(labels), MAX_LEGEND_COLUMNS), 0, -1):
         legend = figure.legend(handles, labels, loc="outside lower center", ncols=columns)
         box = legend.get_window_extent()
         if box.width <= LEGEND_SHARE * figure.bbox.width or columns == 1:

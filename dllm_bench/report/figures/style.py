@@ -17,11 +17,14 @@ from dllm_bench.metrics.intervals import Estimate
 from dllm_bench.metrics.tables.results import Result
 from dllm_bench.report.figures import palette
 
-BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#BBBBBB"
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREY = "#BBBBBB"
 # Of a two-column paper, so that a figure is included without scaling.
-COLUMN_INCHES, PAGE_INCHES = 3.25, 6.75
+COLUMN_INCHES = 3.25
+PAGE_INCHES = 6.75
 DOTS_PER_INCH = 180
-MOST_PANELS = 28
+MAX_PANELS = 28
 SOME_FAILED = "Some items ended in an error, and all but the accuracy is from the others alone."
 TIMED_APART = "Some runs were not timed side by side, so they include any drift of the machine."
 SETTINGS: dict[Any, Any] = {
@@ -64,7 +67,7 @@ def panels(count: int, across: int = 3, height: float = 2.1) -> list[Axes]:
     across = math.ceil(count / down)
     size = (COLUMN_INCHES if across == 1 else PAGE_INCHES, height * down)
     figure = Figure(figsize=size, dpi=DOTS_PER_INCH, layout="constrained")
-    return [figure.add_subplot(down, across, at + 1) for at in range(count)]
+    return [figure.add_subplot(down, across, index + 1) for index in range(count)]
 
 
 def figure_of(axes: list[Axes]) -> Figure:

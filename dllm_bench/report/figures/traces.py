@@ -29,7 +29,8 @@ STATES = {
 
 def passes_since_commit(traced: TracedDecode) -> np.ndarray:
     """Negative while a position is open."""
-    commit_pass, passes = traced.trace.commit_pass, len(traced.trace.top_token)
+    commit_pass = traced.trace.commit_pass
+    passes = len(traced.trace.top_token)
     return np.arange(passes)[:, None] - np.where(commit_pass == UNSEEN, passes, commit_pass)
 
 
@@ -66,11 +67,13 @@ def entropy(examples: list[TracedExample]) -> Iterator[Drawing]:
     def draw(axes: list[Axes], decodes: list[TracedDecode]) -> None:
         highest = max(np.nanmax(decode.trace.entropy, initial=0.1) for decode in decodes)
         norm = PowerNorm(0.5, vmin=0, vmax=float(highest))
-        for own, traced in zip(axes, decodes, strict=True):
+        for panel, traced in zip(axes, decodes, strict=True):
             is_committed = passes_since_commit(traced) > 0
-            raster(own, is_committed, cmap=ListedColormap(["#FFFFFF", COMMITTED]), vmin=0, vmax=1)
-            image = raster(own, traced.trace.entropy.clip(0), cmap=colormaps["viridis"], norm=norm)
-            own.set_title(wrapped(f"{method_of(traced.row)}: {counted(traced.passes, 'pass')}"))
+            raster(panel, is_committed, cmap=ListedColormap(["#FFFFFF", COMMITTED]), vmin=0, vmax=1)
+            image = raster(
+                panel, traced.trace.entropy.clip(0), cmap=colormaps["viridis"], norm=norm
+            )
+            panel.set_title(wrapped(f"{method_of(traced.row)}: {counted(traced.passes, 'pass')}"))
         label = "Entropy (nats)"
         style.figure_of(axes).colorbar(image, ax=axes, label=label, shrink=0.8)
 
@@ -80,14 +83,15 @@ def entropy(examples: list[TracedExample]) -> Iterator[Drawing]:
 
 def acceptance_delay(examples: list[TracedExample]) -> Iterator[Drawing]:
     def draw(axes: list[Axes], decodes: list[TracedDecode]) -> None:
-        for own, traced in zip(axes, decodes, strict=True):
-            top, since = traced.trace.top_token, passes_since_commit(traced)
+        for panel, traced in zip(axes, decodes, strict=True):
+            top = traced.trace.top_token
+            since = passes_since_commit(traced)
             conditions = [since > 0, since == 0, top == traced.tokens, top != UNSEEN]
             colours = ListedColormap(list(STATES.values()))
-            raster(own, np.select(conditions, [4, 3, 2, 1], 0), cmap=colours, vmin=0, vmax=4)
+            raster(panel, np.select(conditions, [4, 3, 2, 1], 0), cmap=colours, vmin=0, vmax=4)
             delays = acceptance_delays(traced.trace, traced.tokens[: traced.answer_tokens].tolist())
             mean = f"mean delay {delays.mean():.1f} passes" if len(delays) else "no answer"
-            own.set_title(wrapped(f"{method_of(traced.row)}: {mean}"))
+            panel.set_title(wrapped(f"{method_of(traced.row)}: {mean}"))
 
     keys = {name: Patch(facecolor=colour, edgecolor="#888888") for name, colour in STATES.items()}
     note = "A delay runs from the pass in which a final token is first on top to its commit."

@@ -42,7 +42,8 @@ def is_right(answer: Answer | None, score: str) -> bool | None:
 
 
 def outcome(answer: Answer, baseline: Answer | None, score: str) -> str:
-    ours, theirs = is_right(answer, score), is_right(baseline, score)
+    ours = is_right(answer, score)
+    theirs = is_right(baseline, score)
     if ours is None:
         return "not graded" if answer.score is None else f"{score} {answer.score:.3g}"
     if theirs is not None and ours != theirs:
@@ -71,7 +72,7 @@ def add_item(pool: Pool, answer: Answer, baseline: Answer | None, cell: CellItem
     """A prompt is stored by paragraph, so the solved examples that prompts share are there once."""
     name = f"{answer.id}, seed {answer.seed}" if len(cell.runs) > 1 else answer.id
     paragraphs = tuple(map(pool.add, AFTER_BLANK_LINE.split(answer.prompt)))
-    answers = tuple(add_answer(pool, own, cell.score) for own in (answer, baseline) if own)
+    answers = tuple(add_answer(pool, side, cell.score) for side in (answer, baseline) if side)
     fields = (name, outcome(answer, baseline, cell.score), paragraphs, answer.expected, answers)
     return pool.add(tuple(map(pool.add, fields)))
 
@@ -101,7 +102,8 @@ def embedded_cell(
         word = outcome(ours[key], theirs.get(key), cell.score)
         return ORDER.index(word) if word in ORDER else len(ORDER)
 
-    limit, items = pool.size + room, list[int]()
+    limit = pool.size + room
+    items: list[int] = []
     for key in sorted(ours, key=rank):
         if pool.size >= limit and len(items) >= FEWEST_SHOWN:
             break
@@ -118,7 +120,8 @@ def embedded_cell(
 
 def embedded_items(cells: list[CellItems]) -> dict[str, Any]:
     """Each cell may fill an equal share of the room that the cells before it have left."""
-    read, pool = lru_cache(maxsize=4)(read_answers), Pool()
+    read = lru_cache(maxsize=4)(read_answers)
+    pool = Pool()
     embedded: dict[CellItems, dict[str, Any]] = {}
     # In this order a run is seldom read twice.
     for cell in sorted(cells, key=lambda cell: (cell.baseline_runs, cell.runs)):

@@ -31,9 +31,11 @@ def items_behind(line: str) -> list[CellItems]:
 
 def replays_of(section: Section) -> list[dict[str, Any]]:
     return [
-        prompt_data(f"{section.grid.title}: {own.model}, {own.task}", own.prompt, own.replays)
-        for own in section.examples
-        if own.replays
+        prompt_data(
+            f"{section.grid.title}: {shown.model}, {shown.task}", shown.prompt, shown.replays
+        )
+        for shown in section.examples
+        if shown.replays
     ]
 
 
@@ -43,7 +45,9 @@ def render_page(
     frontiers: Sequence[FrontierSection] = (),
 ) -> str:
     overview = claims_overview(claims)
-    tables = [table for own in frontiers for table in (own.decoders, own.settings) if table]
+    tables = []
+    for frontier in frontiers:
+        tables += [table for table in (frontier.decoders, frontier.settings) if table]
     tables += [table for section in sections for table in section.tables]
     in_tables = [cell for table in tables for line in table.lines for cell in items_behind(line)]
     cells = list(dict.fromkeys(overview.cells + in_tables))

@@ -74,7 +74,8 @@ def answers_of_run(run: RunFolder, score: str) -> list[Answer]:
     samples = {id: [*timings.values()][-1] for id, timings in run.turns().items()}
     answers = []
     for id in items | samples:
-        item, verdict = items.get(id, {}), verdicts.get(id, {})
+        item = items.get(id, {})
+        verdict = verdicts.get(id, {})
         answer = Answer(
             id,
             run.manifest["config"]["seed"],
@@ -88,7 +89,9 @@ def answers_of_run(run: RunFolder, score: str) -> list[Answer]:
             answers.append(decoded(answer, samples[id], verdict))
         elif id in errors:
             answers.append(failed(answer, errors[id]))
-    return answers if may_publish(run.manifest) else [own.without_text() for own in answers]
+    if may_publish(run.manifest):
+        return answers
+    return [answer.without_text() for answer in answers]
 
 
 def decoded(answer: Answer, sample: Line, verdict: Line) -> Answer:
@@ -117,7 +120,8 @@ def read_answers(runs: tuple[Path, ...], score: str) -> dict[str, Answer]:
     answers: dict[str, Answer] = {}
     for run in map(RunFolder, runs):
         try:
-            answers |= {f"{own.seed}/{own.id}": own for own in answers_of_run(run, score)}
+            for answer in answers_of_run(run, score):
+                answers[f"{answer.seed}/{answer.id}"] = answer
         except StorageError:
             continue  # a baseline that has not begun, or that the report has left out and named
     return answers

@@ -1,6 +1,7 @@
 """One traced prompt under several decoders: for the trace figures and the replay."""
 
 import logging
+from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -15,7 +16,8 @@ from dllm_bench.report.replay.data import Replay, read_trace
 from dllm_bench.store.folder import ITEMS, TRACES, VERDICTS, RunFolder
 
 logger = logging.getLogger(__name__)
-MOST_PROMPTS, MOST_DECODERS = 3, 6
+MAX_PROMPTS = 3
+MAX_DECODERS = 6
 
 
 @dataclass(frozen=True)
@@ -51,25 +53,28 @@ class TracedExample:
 
 def read_traced(row: Result, file: Path, correct: bool | None) -> TracedDecode | None:
     try:
-        if not (arrays := read_trace(file)):
-            return None
+        arrays = read_trace(file)
     except StorageError as error:
         logger.warning("Left out of the report: %s", error)
         return None
+    if not arrays:
+        return None
     replay = Replay.of(row.cell.method, arrays, correct)
     passes, positions = replay.canvas.shape
-    entropy, commit_pass = arrays["entropy"][:passes, :positions], arrays["commit_pass"][:positions]
+    entropy = arrays["entropy"][:passes, :positions]
+    commit_pass = arrays["commit_pass"][:positions]
     trace = Trace(replay.top_token, entropy, commit_pass)
-    tokens, length = arrays["token_ids"][:positions], replay.answer_tokens
+    tokens = arrays["token_ids"][:positions]
+    length = replay.answer_tokens
     return TracedDecode(row, trace, tokens, length, replay.passes, replay.text, correct, replay)
 
 
 def varied_rows(rows: list[Result]) -> list[Result]:
-    """At most MOST_DECODERS rows, in their order, covering as many decoders as possible."""
+    """At most MAX_DECODERS rows, in their order, covering as many decoders as possible."""
     names = [row.cell.series or row.cell.method for row in rows]
     firsts = {names.index(name) for name in set(names)}
-    chosen = sorted(range(len(rows)), key=lambda at: at not in firsts)[:MOST_DECODERS]
-    return [rows[at] for at in sorted(chosen)]
+    chosen = sorted(range(len(rows)), key=lambda index: index not in firsts)[:MAX_DECODERS]
+    return [rows[index] for index in sorted(chosen)]
 
 
 def first_traced_example(rows: list[Result], folder: Path) -> TracedExample | None:
@@ -78,14 +83,15 @@ def first_traced_example(rows: list[Result], folder: Path) -> TracedExample | No
     runs = [RunFolder(folder / row.cell.speed_runs[0]) for row in rows]
     traces = [run.read(TRACES) for run in runs]
     items = runs[0].lines(ITEMS) if runs else iter(())
-    if not (item := next((i for i in items if all(i["id"] in traced for traced in traces)), None)):
+    item = next((item for item in items if all(item["id"] in ids for ids in traces)), None)
+    if not item:
         return None
-    id = item["id"]
-    read = (
-        read_traced(row, run.path / own[id]["file"], run.read(VERDICTS).get(id, {}).get("correct"))
-        for row, run, own in zip(rows, runs, traces, strict=True)
-    )
-    decodes = [decode for decode in read if decode]
+    decodes = []
+    for row, run, traced in zip(rows, runs, traces, strict=True):
+        verdict = run.read(VERDICTS).get(item["id"], {})
+        decode = read_traced(row, run.path / traced[item["id"]]["file"], verdict.get("correct"))
+        if decode:
+            decodes.append(decode)
     if not decodes:
         return None
     example = TracedExample(rows[0].cell.model, rows[0].cell.task, item["prompt"], decodes)
@@ -93,13 +99,15 @@ def first_traced_example(rows: list[Result], folder: Path) -> TracedExample | No
 
 
 def traced_examples(results: Results) -> list[TracedExample]:
-    """At most MOST_PROMPTS examples, covering as many models as possible."""
-    panels, seen, ranks = results.by_panel(), list[str](), {}
+    """At most MAX_PROMPTS examples, covering as many models as possible."""
+    panels = results.by_panel()
+    seen: Counter[str] = Counter()
+    ranks = {}  # of each task among its model's tasks
     for model, task in panels:
-        ranks[model, task] = seen.count(model)
-        seen.append(model)
+        ranks[model, task] = seen[model]
+        seen[model] += 1
     found = (
         first_traced_example(panels[key], results.folder)
         for key in sorted(panels, key=ranks.__getitem__)
     )
-    return list(islice(filter(None, found), MOST_PROMPTS))
+    return list(islice(filter(None, found), MAX_PROMPTS))

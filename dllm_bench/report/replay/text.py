@@ -24,7 +24,7 @@ KEY = (
     f"break, and {END} is the end."
 )
 CONTEXT = 24  # the positions shown on each side of a pass's changes
-MOST_LISTED = 6
+MAX_LISTED = 6
 HIGHLIGHT = "\x1b[1;7m{}\x1b[0m"
 
 
@@ -36,9 +36,12 @@ def canvas_line(replay: Replay, at_pass: int, colour: bool) -> str:
     canvas = replay.canvas[at_pass]
     changed = canvas != replay.canvas_before[at_pass]
     places = np.flatnonzero(changed)
-    start, stop = max(0, places[0] - CONTEXT), places[-1] + CONTEXT + 1
+    start = max(0, places[0] - CONTEXT)
+    stop = places[-1] + CONTEXT + 1
     pieces = [replay.piece(token) for token in canvas]
-    groups = [own for own in character_groups(pieces) if start < own.stop and own.start < stop]
+    groups = [
+        group for group in character_groups(pieces) if start < group.stop and group.start < stop
+    ]
     shown = [(bool(changed[group].any()), joined(pieces[group])) for group in groups]
     parts = ["…"] if groups[0].start > 0 else []
     for has_changed, run in groupby(shown, itemgetter(0)):
@@ -61,12 +64,12 @@ def event_line(replay: Replay, event: str, at_pass: int) -> str:
     rows = replay.top_token if event == "flipped" else replay.canvas
     places = np.flatnonzero(replay.events[event][at_pass])
     changes = []
-    for position in places[:MOST_LISTED]:
+    for position in places[:MAX_LISTED]:
         old_and_new = rows[at_pass - 1 : at_pass + 1, position]
         tokens = [quoted_token(replay, token) for token in old_and_new if token != OPEN]
         changes.append(f"{' → '.join(tokens)} at {position}")
-    if len(places) > MOST_LISTED:
-        changes.append(f"and {len(places) - MOST_LISTED} more")
+    if len(places) > MAX_LISTED:
+        changes.append(f"and {len(places) - MAX_LISTED} more")
     return f"{event}: {', '.join(changes)}"
 
 
@@ -86,7 +89,9 @@ def replay_text(prompt: str, replays: list[Replay], colour: bool) -> str:
         lines = [one_line(replay.label), *map(paragraph, filter(None, [replay.note]))]
         lines.append("pass  new  canvas")
         lines += (
-            line for at in range(len(replay.canvas)) for line in pass_lines(replay, at, colour)
+            line
+            for at_pass in range(len(replay.canvas))
+            for line in pass_lines(replay, at_pass, colour)
         )
         parts.append("\n".join([*lines, f"{replay.summary}:", visible(replay.text)]))
     return "\n\n".join(parts)

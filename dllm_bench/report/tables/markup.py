@@ -24,7 +24,7 @@ MARKDOWN_SIGNS = re.compile(r"[\\`*|~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|^
 KEPT_CONTROLS = "\n\u200c\u200d"  # the two joiners are part of Persian words and of emoji
 ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 
-MOST_COLUMNS_IN_ONE_COLUMN = 4  # a wider table spans both columns of a page
+MAX_COLUMNS_IN_ONE_COLUMN = 4  # a wider table spans both columns of a page
 
 
 class Marked(str):
@@ -36,7 +36,8 @@ class Marked(str):
     @classmethod
     def of(cls, text: str, is_best: bool = False, items: CellItems | None = None) -> Self:
         marked = cls(text)
-        marked.is_best, marked.items = is_best, items
+        marked.is_best = is_best
+        marked.items = items
         return marked
 
 
@@ -154,7 +155,7 @@ def latex_figure(file: str, caption: str, label: str, is_wide: bool) -> str:
 
 def to_latex(table: Table, label: str = "") -> str:
     """A float that needs the packages booktabs and graphicx."""
-    is_wide = table.has_prose or len(table.columns) > MOST_COLUMNS_IN_ONE_COLUMN
+    is_wide = table.has_prose or len(table.columns) > MAX_COLUMNS_IN_ONE_COLUMN
     kind = "table*" if is_wide else "table"
     caption = f"{table.title}. {table.protocol}"
     if any(map(is_best, table.lines)):

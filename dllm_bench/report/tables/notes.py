@@ -24,7 +24,7 @@ NOT_ALL_DECODED = (
     "were the hardest, it flatters the decoder."
 )
 TWO_RUNS_DIFFER = "Differ from own batched run"
-MOST_OUTSIDE_DEVICE = 10  # percent of wall time; published gains are often of this size
+MAX_OUTSIDE_DEVICE = 10  # percent of wall time; published gains are often of this size
 
 
 def measured_rows(rows: Iterable[Result]) -> list[Result]:
@@ -90,7 +90,7 @@ def stall_notes(retimed: int, stalled: int) -> list[str]:
 
 def host_notes(outside_shares: Iterable[float | None]) -> list[str]:
     share = max(filter(None, outside_shares), default=0)
-    if share <= MOST_OUTSIDE_DEVICE:
+    if share <= MAX_OUTSIDE_DEVICE:
         return []
     return [
         f"Warning: up to {share:.0f}% of the wall time was spent outside the device, so TPS and "
@@ -133,7 +133,8 @@ def clock_note(figures: str, clocks: Iterable[str | None]) -> list[str]:
 
 
 def protocol(results: Results) -> str:
-    if not (rows := measured_rows(results.rows)):
+    rows = measured_rows(results.rows)
+    if not rows:
         return ""
     text = f"{conditions(rows)} Brackets are 95% intervals."
     return f"{TINY} {text}" if results.grid.is_tiny else text
@@ -158,18 +159,22 @@ def shared_notes(results: Results) -> list[str]:
 
 
 def failure_notes(cells: list[Cell]) -> list[str]:
-    keys = defaultdict(list)
+    by_failure = defaultdict(list)
     for cell in cells:
         if cell.failure:
-            keys[cell.failure].append(cell.key)
-    return [
-        "Failed for {} on {} with {}: {}".format(*map(comma_list, zip(*own, strict=True)), failure)
-        for failure, own in keys.items()
-    ]
+            by_failure[cell.failure].append(cell)
+    notes = []
+    for failure, failed in by_failure.items():
+        models = comma_list(cell.model for cell in failed)
+        tasks = comma_list(cell.task for cell in failed)
+        methods = comma_list(cell.method for cell in failed)
+        notes.append(f"Failed for {models} on {tasks} with {methods}: {failure}")
+    return notes
 
 
 def under_main_table(results: Results, reasons: list[str]) -> list[str]:
-    grid, rows = results.grid, measured_rows(results.rows)
+    grid = results.grid
+    rows = measured_rows(results.rows)
     notes = shared_notes(results)
     if grid.is_paper and rows:
         notes.append(sampling_note(rows))
@@ -178,7 +183,8 @@ def under_main_table(results: Results, reasons: list[str]) -> list[str]:
     clocks = (row.facts["pass_clock"] if grid.denoising_only else "wall" for row in rows)
     notes += clock_note("TPS", clocks)
     cells = [row.cell for row in results.rows]
-    if other := [f"{c.task}: {c.score}" for c in cells if c.score not in (CORRECT, *JUDGED)]:
+    other = [f"{cell.task}: {cell.score}" for cell in cells if cell.score not in (CORRECT, *JUDGED)]
+    if other:
         notes.append(
             f"Accuracy is by the paper's grader ({comma_list(other)}); ours is in the next table."
         )
@@ -190,7 +196,8 @@ def under_main_table(results: Results, reasons: list[str]) -> list[str]:
     verdicts = (verdict_on(row, metric) for row in results.rows for metric in grid.columns)
     if any(verdict and verdict.word != NOT_COMPARABLE for verdict in verdicts):
         notes.append(RULE)
-    notes += [f"({at}) No verdict, because {reason}." for at, reason in enumerate(reasons, 1)]
+    for number, reason in enumerate(reasons, 1):
+        notes.append(f"({number}) No verdict, because {reason}.")
     return notes + failure_notes(cells) + grid.notes
 
 
