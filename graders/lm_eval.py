@@ -46,7 +46,9 @@ class LmEvalGrader(Grader):
     version = 3
 
     def __init__(self, task_named: Callable[[str], Any], metric: str | None, filter: str | None):
-        self._task_named, self._metric, self._filter = task_named, metric, filter
+        self._task_named = task_named
+        self._metric = metric
+        self._filter = filter
 
     def grade(self, row: Row, response: str) -> Verdict:
         if "options" in row:
