@@ -20,21 +20,25 @@ class AdaBlock(Blockwise):
     def decode(self, canvas: Canvas) -> Decoding:
         reach = max(1, int(self.look_ahead * canvas.length))
         while canvas.has_masks():
+            # The pass that chooses the next block also makes that block's first commits.
             wanted = canvas.masks()[: max(reach, self.block_length)]
             ahead = yield canvas.predict(wanted, refresh=self.needs_cache)
-            first = ahead[: self.next_block_length(canvas, ahead[:reach])]
-            block = first.positions
-            is_cautious = self.needs_cache and self.refresh_commits == "first"
-            canvas.commit(first[:1] if is_cautious else first.at_least(self.threshold))
+            prediction = ahead[: self.next_block_length(canvas, ahead[:reach])]
+            block = prediction.positions
+            if self.needs_cache and self.refresh_commits == "first":
+                canvas.commit(prediction[:1])
+            else:
+                canvas.commit(prediction.at_least(self.threshold))
             while canvas.has_masks(block):
-                open = yield canvas.predict(block, window=self.window(canvas, block))
-                canvas.commit(open.at_least(self.threshold))
+                prediction = yield canvas.predict(block, window=self.window(canvas, block))
+                canvas.commit(prediction.at_least(self.threshold))
 
     def next_block_length(self, canvas: Canvas, ahead: Prediction) -> int:
-        is_break = [self.is_delimiter(canvas, token) for token in ahead.tokens.tolist()]
-        confidence = np.where(is_break, ahead.confidence, -1.0)
-        is_sure = confidence.max() >= self.delimiter_threshold
-        return 1 + int(confidence.argmax()) if is_sure else self.block_length
+        is_delimiter = [self.is_delimiter(canvas, token) for token in ahead.tokens.tolist()]
+        confidence = np.where(is_delimiter, ahead.confidence, -1.0)
+        if confidence.max() < self.delimiter_threshold:
+            return self.block_length
+        return int(confidence.argmax()) + 1
 
     def is_delimiter(self, canvas: Canvas, token: int) -> bool:
         if self.delimiter_ids is None:

@@ -13,7 +13,9 @@ class Blockwise(Decoder):
         return self.cache != "none"
 
     def window(self, canvas: Canvas, block: range | Integers) -> range | None:
-        """The positions to recompute in a block's later passes. Its first refreshes the cache."""
+        """The positions that a block's passes compute after the first has refreshed the cache."""
         if not self.needs_cache:
             return None
-        return range(block[0], block[-1] + 1 if self.cache == "dual" else canvas.length)
+        if self.cache == "dual":
+            return range(block[0], block[-1] + 1)
+        return range(block[0], canvas.length)

@@ -11,14 +11,14 @@ class DkvCache(FixedSteps):
     refresh_every: int = Field(8, ge=1)
 
     def decode(self, canvas: Canvas) -> Decoding:
-        earlier_masks = canvas.masks()  # those of the previous pass's input
+        earlier_masks = canvas.masks()  # the masks that the previous pass saw
         for block, steps in self.blocks_and_steps(canvas):
             for step, count in enumerate(even_counts(len(block), steps)):
-                is_full = step < 2 or step % self.refresh_every == 0
-                window = None if is_full else earlier_masks
+                refresh = step < 2 or step % self.refresh_every == 0
+                window = None if refresh else earlier_masks
                 earlier_masks = canvas.masks()
-                open = yield canvas.predict(block, refresh=is_full, window=window)
-                canvas.commit(open.best(count))
+                prediction = yield canvas.predict(block, refresh=refresh, window=window)
+                canvas.commit(prediction.best(count))
 
     @property
     def needs_cache(self) -> bool:

@@ -1,16 +1,19 @@
 """EB-Decode (arXiv 2609.16450): routers choose each block (LBS) and its final tokens (LPS)."""
 
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field, PrivateAttr
 
+from dllm_bench import decoder_api
 from dllm_bench.decoder_api import Batched, Canvas, Decoding, Flags, Floats, Integers, Prediction
 from dllm_bench.decoders.blockwise import Blockwise
 
-if TYPE_CHECKING:
-    from dllm_bench.decoder_api import MaskedModel, ModelCard
+
+def before_first_gap(positions: Integers, max_gap: int) -> Integers:
+    gaps = np.flatnonzero(np.diff(positions) > max_gap)
+    return positions[: gaps[0] + 1] if len(gaps) else positions
 
 
 class EbDecode(Blockwise):
@@ -25,19 +28,24 @@ class EbDecode(Blockwise):
     lps_threshold: float | None = Field(None, ge=0, le=1)  # None uses the calibrated one
     routers: str | None = None
 
-    _readiness: Batched[Floats] = PrivateAttr()  # LBS, of the masks
-    _is_final: Batched[Flags] = PrivateAttr()  # LPS, of the open positions and their block
+    # `bound_to` loads these. LBS reads all masks, and LPS the open positions of one block.
+    _readiness: Batched[Floats] = PrivateAttr()
+    _is_final: Batched[Flags] = PrivateAttr()
 
     def decode(self, canvas: Canvas) -> Decoding:
         while canvas.has_masks():
+            # The pass that chooses the next block also makes that block's first commits.
             masks = yield canvas.predict(refresh=self.needs_cache)
             block = yield from self.choose_block(canvas, masks)
-            canvas.commit((yield from self.settled(masks.at(block), block)))
+            chosen = yield from self.settled(masks.at(block), block)
+            canvas.commit(chosen)
             while canvas.has_masks(block):
-                open = yield canvas.predict(block, window=self.window(canvas, block))
-                canvas.commit((yield from self.settled(open, block)))
+                prediction = yield canvas.predict(block, window=self.window(canvas, block))
+                chosen = yield from self.settled(prediction, block)
+                canvas.commit(chosen)
 
     def choose_block(self, canvas: Canvas, masks: Prediction) -> Generator[Any, Any, Integers]:
+        """The positions of the next block, which may have gaps."""
         if len(masks) <= self.min_block:
             return masks.positions
         fall_back = masks.positions[: self.block_length]
@@ -49,30 +57,33 @@ class EbDecode(Blockwise):
             for end_id in canvas.end_ids:
                 is_ready &= masks.tokens != end_id
         block = masks.positions[is_ready]
-        if self.max_gap and len(gaps := np.flatnonzero(np.diff(block) > self.max_gap)):
-            block = block[: gaps[0] + 1]
+        if self.max_gap:
+            block = before_first_gap(block, self.max_gap)
         return block if len(block) >= max(1, self.min_block) else fall_back
 
-    def settled(self, open: Prediction, block: Integers) -> Generator[Any, Any, Prediction]:
-        score = open.score()
-        chosen = score >= self.threshold
+    def settled(self, prediction: Prediction, block: Integers) -> Generator[Any, Any, Prediction]:
+        """The positions that are confident, or final by LPS; if there is none, the best one."""
+        score = prediction.score()
+        is_chosen = score >= self.threshold
         if self.lps:
-            is_final = yield from self._is_final.in_batch(open, block)
-            chosen |= is_final & np.isfinite(score)
-        return open[chosen] if chosen.any() else open.best(1)
+            is_final = yield from self._is_final.in_batch(prediction, block)
+            is_chosen |= is_final & np.isfinite(score)
+        return prediction[is_chosen] if is_chosen.any() else prediction.best(1)
 
-    def find_routers(self, card: "ModelCard", gen_length: int) -> dict[str, Any]:
-        from dllm_bench.decoder_api import find_router
-
-        kinds = [kind for kind in ("lbs", "lps") if getattr(self, kind)]
-        return {kind: find_router(kind, self.routers, card, gen_length) for kind in kinds}
-
-    def bound_to(self, model: "MaskedModel", gen_length: int) -> Self:
-        from dllm_bench.decoder_api import block_selector, position_selector
-
-        routers, bound = self.find_routers(model.card, gen_length), self.model_copy()
+    def find_routers(self, card: "decoder_api.ModelCard", gen_length: int) -> dict[str, Any]:
+        routers = {}
         if self.lbs:
-            bound._readiness = block_selector(routers["lbs"], model)
+            routers["lbs"] = decoder_api.find_router("lbs", self.routers, card, gen_length)
         if self.lps:
-            bound._is_final = position_selector(routers["lps"], model, self.lps_threshold)
+            routers["lps"] = decoder_api.find_router("lps", self.routers, card, gen_length)
+        return routers
+
+    def bound_to(self, model: "decoder_api.MaskedModel", gen_length: int) -> Self:
+        routers = self.find_routers(model.card, gen_length)
+        bound = self.model_copy()
+        if self.lbs:
+            bound._readiness = decoder_api.block_selector(routers["lbs"], model)
+        if self.lps:
+            threshold = self.lps_threshold
+            bound._is_final = decoder_api.position_selector(routers["lps"], model, threshold)
         return bound

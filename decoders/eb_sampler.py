@@ -16,8 +16,10 @@ class EbSampler(Decoder):
     def decode(self, canvas: Canvas) -> Decoding:
         for block in canvas.blocks(self.block_length):
             while canvas.has_masks(block):
-                open = yield canvas.predict(block)
-                ranked = open.best(len(open), self.rank)
+                prediction = yield canvas.predict(block)
+                ranked = prediction.best(len(prediction), self.rank)
+                # A prefix costs the sum of its entropies, without the largest of them.
                 cost = ranked.entropy.cumsum() - np.maximum.accumulate(ranked.entropy)
-                is_within = (cost <= self.gamma) & np.isfinite(ranked.score())
-                canvas.commit(ranked[: max(1, int(is_within.cumprod().sum()))])
+                is_affordable = (cost <= self.gamma) & np.isfinite(ranked.score())
+                count = int(np.logical_and.accumulate(is_affordable).sum())
+                canvas.commit(ranked[: max(1, count)])

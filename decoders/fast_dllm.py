@@ -17,11 +17,12 @@ class FastDllm(Blockwise):
     budget: int | None = Field(None, ge=1)
 
     def decode(self, canvas: Canvas) -> Decoding:
-        allowance = 0
+        allowance = 0  # what earlier passes left unused of their budget
         for block in canvas.blocks(self.block_length):
             refresh = self.needs_cache
             while canvas.has_masks(block):
-                chosen = self._confident((yield self._request(canvas, block, refresh)))
+                prediction = yield self._request(canvas, block, refresh)
+                chosen = self._confident(prediction)
                 if self.budget:
                     chosen = chosen.best(allowance + self.budget)
                     allowance += self.budget - len(chosen)
@@ -37,6 +38,7 @@ class FastDllm(Blockwise):
     def _confident(self, prediction: Prediction) -> Prediction:
         if self.factor is None:
             return prediction.at_least(self.threshold)
+        # The factor rule takes the n most confident, for the largest n that passes this test.
         confidence = np.sort(prediction.score())[::-1]
         counts = np.arange(1, len(prediction) + 1)
         allowed = counts[(counts + 1) * (1 - confidence) < self.factor]

@@ -1,5 +1,6 @@
 """What vanilla and dKV-Cache share: a fixed number of passes for each block."""
 
+import math
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -8,8 +9,9 @@ from dllm_bench.decoder_api import Canvas, ConfigError, Decoder
 
 
 def even_counts(size: int, steps: int) -> list[int]:
-    """LLaDA's schedule: equal shares, the remainder going to the first steps."""
-    return [size // steps + (step < size % steps) for step in range(min(steps, size))]
+    """LLaDA's schedule: equal shares, with the remainder going to the first steps."""
+    share, remainder = divmod(size, steps)
+    return [share + 1 if step < remainder else share for step in range(min(steps, size))]
 
 
 class FixedSteps(Decoder):
@@ -21,7 +23,7 @@ class FixedSteps(Decoder):
         blocks = canvas.blocks(self.block_length)
         if self.steps:
             return [(block, self.steps // len(blocks)) for block in blocks]
-        return [(block, -(-len(block) // self.tokens_per_step)) for block in blocks]
+        return [(block, math.ceil(len(block) / self.tokens_per_step)) for block in blocks]
 
     @model_validator(mode="after")
     def _one_way_to_count_steps(self) -> Self:
@@ -30,7 +32,7 @@ class FixedSteps(Decoder):
         return self
 
     def check_length(self, gen_length: int) -> None:
-        blocks = -(-gen_length // (self.block_length or gen_length))
+        blocks = math.ceil(gen_length / (self.block_length or gen_length))
         if self.steps and self.steps % blocks:
             raise ConfigError(
                 f"decoder.steps={self.steps} cannot be shared equally among {blocks} blocks "

@@ -31,8 +31,8 @@ class FlowBlock(TokenEditing, Overlapping):
     edit_threshold: float = Field(0.0, ge=0, le=1)
 
     def decode(self, canvas: Canvas) -> Decoding:
-        """The original."""
-        waiting = deque(map(LiveBlock, canvas.blocks(self.block_length)))
+        """The original, on a block-causal model."""
+        waiting = deque(LiveBlock(positions) for positions in canvas.blocks(self.block_length))
         live: list[LiveBlock] = []
         while live or waiting:
             is_ready = not live or live[-1].readiness >= self.gate
@@ -44,14 +44,16 @@ class FlowBlock(TokenEditing, Overlapping):
             for block in live:
                 has_changed = self.edit(canvas, block, prediction)
                 if is_stale:  # this pass saw tokens before the block that have changed since
-                    block.has_ended, block.finishing_passes = False, 0
+                    block.has_ended = False
+                    block.finishing_passes = 0
                 is_stale |= has_changed
             while live and live[0].has_ended:
-                if self.retire(canvas, live.pop(0).positions):
+                answer_has_ended = self.retire(canvas, live.pop(0).positions)
+                if answer_has_ended:
                     return
 
     def admits(self, live: list[Block]) -> bool:
-        """The adaptation's gate."""
+        """The gate of the adaptation, on a uniform-state model."""
         return len(live) < self.window and readiness(live[-1]) > self.gate
 
     def max_idle_passes(self, gen_length: int) -> int:
@@ -64,5 +66,9 @@ class FlowBlock(TokenEditing, Overlapping):
 
     @classmethod
     def options_for(cls, kind: str | None) -> set[str]:
-        others = {"uniform": TokenEditing.model_fields, "block_causal": Overlapping.model_fields}
-        return set(cls.model_fields) - set(others.get(str(kind), ()))
+        options = set(cls.model_fields)
+        if kind == "uniform":
+            return options - set(TokenEditing.model_fields)
+        if kind == "block_causal":
+            return options - set(Overlapping.model_fields)
+        return options

@@ -11,8 +11,9 @@ EPSILON = 1e-12
 
 
 def kl_divergence(now: Any, before: Any = None) -> Any:
-    """Of two batches of distributions. In the first pass, the one before counts as all zeros."""
-    before = 0 * now if before is None else before
+    """KL(now, before) for each row. In the first pass, `before` counts as all zeros."""
+    if before is None:
+        before = now.new_zeros(now.shape)
     return (now * ((now + EPSILON).log() - (before + EPSILON).log())).sum(dim=1)
 
 
@@ -23,18 +24,18 @@ class Klass(Decoder):
     history: int = Field(2, ge=1)
 
     def decode(self, canvas: Canvas) -> Decoding:
-        before: list[DeviceRows] = []
-        stable_passes = np.zeros(canvas.length, dtype=int)
+        before: list[DeviceRows] = []  # the previous pass's distributions, once there is one
+        stable_passes = np.zeros(canvas.length, dtype=int)  # in a row, by position
         for block in canvas.blocks(self.block_length):
             # The next block's first pass is compared with this block's last.
             with_next = range(block.start, min(block.stop + len(block), canvas.length))
             while canvas.has_masks(block):
                 ahead = yield canvas.predict(with_next)
-                open = ahead.at(block)
-                divergence = yield from open.probabilities.batched_reduce(kl_divergence, *before)
+                masks = ahead.at(block)
+                divergence = yield from masks.probabilities.batched_reduce(kl_divergence, *before)
                 before = [ahead.probabilities]
                 is_stable = divergence < self.kl_threshold
-                streaks = np.where(is_stable, stable_passes[open.positions] + 1, 0)
-                stable_passes[open.positions] = streaks
-                is_ready = (streaks >= self.history) & (open.score() > self.threshold)
-                canvas.commit(open[is_ready] if is_ready.any() else open.best(1))
+                streaks = np.where(is_stable, stable_passes[masks.positions] + 1, 0)
+                stable_passes[masks.positions] = streaks
+                is_ready = (streaks >= self.history) & (masks.score() > self.threshold)
+                canvas.commit(masks[is_ready] if is_ready.any() else masks.best(1))

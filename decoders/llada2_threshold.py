@@ -13,8 +13,10 @@ class Llada2Threshold(BlockCausalDecoder):
     def decode(self, canvas: Canvas) -> Decoding:
         for block in canvas.blocks(self.block_length):
             while canvas.has_masks(block):
-                self.fill(canvas, (yield canvas.predict(block)))
-            if self.retire(canvas, block):
+                prediction = yield canvas.predict(block)
+                self.fill(canvas, prediction)
+            answer_has_ended = self.retire(canvas, block)
+            if answer_has_ended:
                 return
 
     def fill(self, canvas: Canvas, masks: Prediction) -> int:
@@ -27,6 +29,7 @@ class Llada2Threshold(BlockCausalDecoder):
         """Make a block final. Returns whether the answer ends with it."""
         canvas.finalise(block.stop)
         has_end = np.isin(canvas.tokens[block.start : block.stop], canvas.end_ids).any()
-        if stops := bool(has_end) and self.eos_early_stop:
-            canvas.truncate(block.stop)
-        return stops
+        if not (has_end and self.eos_early_stop):
+            return False
+        canvas.truncate(block.stop)
+        return True

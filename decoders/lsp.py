@@ -8,20 +8,21 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from dllm_bench.decoder_api import Canvas, Decoder, Decoding, Floats, Integers
+from dllm_bench.decoder_api import Canvas, Decoder, Decoding, Floats, Integers, Prediction
 
 
 def reachable_lengths(margins: Floats) -> Integers:
     """Every length that a prefix with all margins above some threshold can have, in O(N)."""
     minima = np.minimum.accumulate(margins)
-    return 1 + np.flatnonzero(np.append(minima[1:] < minima[:-1], True))
+    falls_after = np.append(minima[1:] < minima[:-1], True)
+    return np.flatnonzero(falls_after) + 1
 
 
 def is_delimiter(text: str) -> bool:
     last = text.rstrip(" \t")[-1:]
-    return bool(last) and (
-        last in f"\n\r{string.punctuation}" or unicodedata.category(last).startswith("P")
-    )
+    if not last:
+        return False
+    return last in f"\n\r{string.punctuation}" or unicodedata.category(last).startswith("P")
 
 
 class Lsp(Decoder):
@@ -44,27 +45,36 @@ class Lsp(Decoder):
         while canvas.has_masks():
             refresh = self.needs_cache and window is None
             prediction = yield canvas.predict(refresh=refresh, window=window)
-            length = self.fixed_length or self.stable_length(prediction.score("logit_margin"))
-            if self.snap and not self.fixed_length:
-                length = self.snapped(canvas, prediction.tokens[:length])
-            prefix = prediction[:length]
-            canvas.commit(prediction.best(length, "logit_margin") if self.scattered else prefix)
+            length = self.prefix_length(canvas, prediction)
+            if self.scattered:
+                canvas.commit(prediction.best(length, "logit_margin"))
+            else:
+                canvas.commit(prediction[:length])
             if self.needs_cache:
                 # The next pass runs these tokens again: this one saw masks in their place.
                 window = range(prediction.positions[0], canvas.length)
 
+    def prefix_length(self, canvas: Canvas, prediction: Prediction) -> int:
+        if self.fixed_length:
+            return self.fixed_length
+        length = self.stable_length(prediction.score("logit_margin"))
+        return self.snapped(canvas, prediction.tokens[:length]) if self.snap else length
+
     def stable_length(self, margins: Floats) -> int:
-        lower = math.ceil(self.min_share * len(margins))
+        """The longest prefix that a threshold on the margins gives within the allowed share."""
         lengths = reachable_lengths(margins)
-        longest = int(lengths[lengths <= self.max_share * len(margins)].max(initial=1))
-        length = max(longest, lower) if self.when_unreachable == "lower_bound" else longest
+        length = int(lengths[lengths <= self.max_share * len(margins)].max(initial=1))
+        if self.when_unreachable == "lower_bound":
+            length = max(length, math.ceil(self.min_share * len(margins)))
         if self.min_margin:
             above_floor = int((np.minimum.accumulate(margins) > self.min_margin).sum())
             length = min(length, max(1, above_floor))
         return length
 
     def snapped(self, canvas: Canvas, tokens: Integers) -> int:
-        for length in range(len(tokens), max(0, len(tokens) - self.snap_window - 1), -1):
+        """The length up to the last delimiter or end token within the snap window."""
+        shortest = max(1, len(tokens) - self.snap_window)
+        for length in reversed(range(shortest, len(tokens) + 1)):
             token = int(tokens[length - 1])
             if token in canvas.end_ids or is_delimiter(canvas.token_text(token)):
                 return max(length, self.min_length)

@@ -27,8 +27,9 @@ FROM_CHECKPOINT: Any = None  # until `with_sampler` fills it in
 def accept(entropy: Floats, bound: float) -> Flags:
     """Accepts positions by rising entropy, while the earlier ones' sum is at most `bound`."""
     order = np.argsort(entropy, kind="stable")
+    sum_before = np.cumsum(entropy[order]) - entropy[order]
     accepted = np.empty(len(entropy), dtype=bool)
-    accepted[order] = np.cumsum(entropy[order]) - entropy[order] <= bound
+    accepted[order] = sum_before <= bound
     return accepted
 
 
@@ -53,27 +54,30 @@ class Native(BlockDecoder):
                 canvas.admit(time=self.max_denoising_steps)
             predictions = yield self.request(canvas)
             current, *later = canvas.live
-            stops = current.time == 1 or self.has_settled(current, predictions[0])
+            is_finished = current.time == 1 or self.has_settled(current, predictions[0])
             for block, prediction in zip(canvas.live, predictions, strict=True):
                 self.step(canvas, block, prediction)
-            if stops:
+            if is_finished:
                 canvas.commit(predictions[0].top)
                 if later:
                     self.promote_block(later[0])
 
     def request(self, canvas: BlockCanvas, dense: bool = False) -> Denoising:
         slope = (self.t_max - self.t_min) / self.max_denoising_steps
-        return canvas.denoise([self.t_min + slope * block.time for block in canvas.live], dense)
+        temperatures = [self.t_min + slope * block.time for block in canvas.live]
+        return canvas.denoise(temperatures, dense)
 
     def step(self, canvas: BlockCanvas, block: Block, prediction: BlockPrediction) -> None:
         accepted = accept(prediction.entropy, self.entropy_bound)
         block.tokens = np.where(accepted, prediction.sampled, canvas.noise(block.random))
-        block.accepted_before, block.accepted = block.accepted, accepted
+        block.accepted_before = block.accepted
+        block.accepted = accepted
         block.signal = prediction.signal
         block.history.append(prediction.top)
         block.time = max(1, block.time - 1)  # so a promoted block always has a pass left
 
     def has_settled(self, block: Block, prediction: BlockPrediction) -> bool:
+        """Whether the top tokens have stopped changing, and the block's mean entropy is low."""
         recent = block.history[::-1][: self.stability_threshold]
         unchanged = sum(np.array_equal(top, prediction.top) for top in recent)
         is_confident = prediction.entropy.mean() < self.confidence_threshold
@@ -88,9 +92,8 @@ class Native(BlockDecoder):
         block.history.clear()
 
     def with_sampler(self, checkpoint: dict[str, float]) -> Self:
-        return self.model_copy(
-            update={key: value for key, value in checkpoint.items() if getattr(self, key) is None}
-        )
+        unset = {key: value for key, value in checkpoint.items() if getattr(self, key) is None}
+        return self.model_copy(update=unset)
 
     def check_blocks(self, gen_length: int) -> None:
         if gen_length % self.canvas_length:

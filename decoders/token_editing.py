@@ -12,7 +12,7 @@ from dllm_bench.decoders.llada2_threshold import Llada2Threshold
 @dataclass
 class LiveBlock:
     positions: range
-    finishing_passes: int = 0  # those that it entered with no mask
+    finishing_passes: int = 0  # the passes that it entered with no mask left
     has_ended: bool = False
     readiness: float = 0.0  # the share of its masks that cleared the threshold in the last pass
 
@@ -25,18 +25,22 @@ class TokenEditing(Llada2Threshold):
     max_post_steps: int = Field(16, ge=0)
 
     def decode(self, canvas: Canvas) -> Decoding:
-        for block in map(LiveBlock, canvas.blocks(self.block_length)):
+        for positions in canvas.blocks(self.block_length):
+            block = LiveBlock(positions)
             while not block.has_ended:
-                self.edit(canvas, block, (yield canvas.predict(block.positions, committed=True)))
-            if self.retire(canvas, block.positions):
+                prediction = yield canvas.predict(positions, committed=True)
+                self.edit(canvas, block, prediction)
+            answer_has_ended = self.retire(canvas, positions)
+            if answer_has_ended:
                 return
 
     def edit(self, canvas: Canvas, block: LiveBlock, prediction: Prediction) -> bool:
-        """One editing step on a block. Returns whether it changed a token."""
+        """Take one editing step on a block. Returns whether it changed a token."""
         masks = prediction.at(canvas.masks(block.positions))
-        held = prediction.at(canvas.filled(block.positions))
-        differs = held.tokens != canvas.tokens[held.positions]
-        canvas.replace(edits := held[differs & (held.score() > self.edit_threshold)])
+        filled = prediction.at(canvas.filled(block.positions))
+        differs = filled.tokens != canvas.tokens[filled.positions]
+        edits = filled[differs & (filled.score() > self.edit_threshold)]
+        canvas.replace(edits)
         if len(masks):
             block.readiness = self.fill(canvas, masks) / len(masks)
         else:

@@ -19,10 +19,11 @@ def timestep_counts(size: int, steps: int) -> list[int]:
 
     times = torch.linspace(1, LAST_TIME, steps + 1, dtype=torch.float32)
     counts = []
+    left = size
     for share in (1 - times[1:-1] / times[:-2]).numpy():
-        counts.append(int(share * size))
-        size -= counts[-1]
-    return [*counts, size]
+        counts.append(int(share * left))
+        left -= counts[-1]
+    return [*counts, left]
 
 
 class Vanilla(FixedSteps, Native):
@@ -32,9 +33,9 @@ class Vanilla(FixedSteps, Native):
     schedule: Literal["even", "timestep"] = "even"
 
     def decode(self, canvas: Canvas) -> Decoding:
-        counts = even_counts if self.schedule == "even" else timestep_counts
+        schedule = even_counts if self.schedule == "even" else timestep_counts
         for block, steps in self.blocks_and_steps(canvas):
-            for count in counts(len(block), steps):
+            for count in schedule(len(block), steps):
                 prediction = yield canvas.predict(block)
                 canvas.commit(prediction.best(count, self.rank))
 
@@ -43,5 +44,8 @@ class Vanilla(FixedSteps, Native):
 
     @classmethod
     def options_for(cls, kind: str | None) -> set[str]:
-        every, native = set(cls.model_fields), set(Native.model_fields)
-        return {"masked": every - native, "uniform": native}.get(str(kind), every)
+        if kind == "masked":
+            return set(cls.model_fields) - set(Native.model_fields)
+        if kind == "uniform":
+            return set(Native.model_fields)
+        return set(cls.model_fields)

@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from dllm_bench.decoder_api import BlindShadows, Canvas, Decoder, Decoding
+from dllm_bench.decoder_api import BlindShadows, Canvas, Decoder, Decoding, Prediction
 
 
 class Wino(Decoder):
@@ -21,16 +21,21 @@ class Wino(Decoder):
         for block in canvas.blocks(self.block_length):
             drafted_before = 0
             while canvas.has_masks(block):
-                open = yield canvas.predict(block, shadows=block, sees=sees)
+                prediction = yield canvas.predict(block, shadows=block, sees=sees)
                 filled = canvas.filled(block)
-                most = min(20, max(5, 7 * len(open) // 10))
-                confident = np.count_nonzero(open.score() > self.threshold)
-                drafted = min(max(1, confident), most)
-                canvas.commit(open.best(drafted))
+                drafted = self.draft_size(prediction)
+                canvas.commit(prediction.best(drafted))
+                # Fewer tokens are masked again than the last pass drafted, so the block fills.
                 if drafted > 1 and drafted_before > 1:
-                    support = open.shadows.held_probability[filled - block.start]
+                    support = prediction.shadows.held_probability[filled - block.start]
                     doubted = np.count_nonzero(support < self.remask_threshold)
                     weakest = support.argsort(kind="stable")[: min(doubted, drafted_before - 1)]
                     canvas.remask(filled[weakest])
                 drafted_before = drafted
             canvas.finalise(block.stop)
+
+    def draft_size(self, masks: Prediction) -> int:
+        """The number of confident masks, up to the authors' limit: 70% of all, from 5 to 20."""
+        limit = min(20, max(5, 7 * len(masks) // 10))
+        confident = int(np.count_nonzero(masks.score() > self.threshold))
+        return min(max(1, confident), limit)

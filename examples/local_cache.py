@@ -12,18 +12,18 @@ class LocalCache(Decoder):
     refresh_every: int = 8
 
     def decode(self, canvas):
-        passes, newest = 0, []
+        passes = 0
+        newest = []
         while canvas.has_masks():
             masks = canvas.masks()[: self.span]
 
             def sees(query, key, last=masks[-1]):
                 return key.position <= last + self.horizon
 
-            if passes % self.refresh_every == 0:
-                prediction = yield canvas.predict(masks, refresh=True, sees=sees)
-            else:
-                window = np.union1d(masks, newest)
-                prediction = yield canvas.predict(masks, window=window, sees=sees)
+            refresh = passes % self.refresh_every == 0
+            window = None if refresh else np.union1d(masks, newest)
+            prediction = yield canvas.predict(masks, refresh=refresh, window=window, sees=sees)
             chosen = prediction.at_least(self.threshold)
             canvas.commit(chosen)
-            passes, newest = passes + 1, chosen.positions
+            passes += 1
+            newest = chosen.positions

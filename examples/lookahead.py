@@ -19,7 +19,8 @@ class Lookahead(Decoder):
                 if len(tries) < 2:
                     canvas.commit(tries)
                     break
-                futures = yield canvas.predict_each([tries[at] for at in range(len(tries))], block)
+                candidates = [tries[index] for index in range(len(tries))]
+                futures = yield canvas.predict_each(candidates, block)
                 best = np.argmax([future.confidence.mean() for future in futures])
-                canvas.commit(tries[best])
+                canvas.commit(candidates[best])
                 prediction = futures[best]

@@ -15,9 +15,12 @@ class Settled(Decoder):
         before = None
         while canvas.has_masks():
             prediction = yield canvas.predict()
-            now, chosen = prediction.probabilities, prediction.best(1)
+            now = prediction.probabilities
+            chosen = prediction.best(1)
             if before is not None:
                 is_still = now.reduce(total_variation, before) < self.distance
-                chosen = prediction[is_still & (prediction.confidence > self.threshold)] or chosen
+                is_ready = is_still & (prediction.confidence > self.threshold)
+                if is_ready.any():
+                    chosen = prediction[is_ready]
             canvas.commit(chosen)
             before = now
