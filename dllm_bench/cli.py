@@ -5,7 +5,8 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
@@ -54,6 +55,21 @@ keys:
   prompt=   a text to decode, in place of a task's item
   html=     where the page is written; default: show.html in output_dir
   and, with no RUN, the keys of `run`"""
+KEYS = {"reproduce": REPRODUCE_KEYS, "frontier": FRONTIER_KEYS, "show": SHOW_KEYS}
+PURPOSES = {
+    "run": "decode and grade a task, or a sweep",
+    "reproduce": "run a paper's tables, and judge each cell",
+    "frontier": "compare decoders' speeds at the same accuracy",
+    "show": "show one prompt's decoding, pass by pass",
+    "diff": "show which items changed between two runs",
+    "report": "write tables, figures and HTML into DIR",
+    "regrade": "grade the answers stored in DIR again",
+    "fetch": "download all that a run or reproduce command needs",
+    "lm-eval": "lm-eval's evaluator: our KEY=VALUE, then its own flags",
+    "train-routers": "train the routers of eb_decode and learn2pd",
+    "check": "test that a decoder ends, is deterministic, and ignores its batch",
+    "list": "show the models, decoders and tasks",
+}
 
 
 class AboveProgressBars(logging.Handler):
@@ -62,6 +78,7 @@ class AboveProgressBars(logging.Handler):
 
 
 def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """The main parser, and each command's by its name."""
     layout = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(
         prog="dllm-bench",
@@ -70,53 +87,35 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argumen
         formatter_class=layout,
     )
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
-    subparsers.add_parser("run", help="decode and grade a task, or a sweep")
-    reproduce = subparsers.add_parser(
-        "reproduce",
-        help="run a paper's tables, and judge each cell",
-        epilog=REPRODUCE_KEYS,
-        formatter_class=layout,
+    for name, purpose in PURPOSES.items():
+        subparsers.add_parser(name, help=purpose, epilog=KEYS.get(name), formatter_class=layout)
+    add_arguments(subparsers.choices)
+    return parser, subparsers.choices
+
+
+def add_arguments(commands: dict[str, argparse.ArgumentParser]) -> None:
+    for name in ("reproduce", "frontier", "train-routers", "check"):
+        commands[name].add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    commands["reproduce"].add_argument(
+        "-n", "--dry-run", action="store_true", help="only plan and check"
     )
-    reproduce.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
-    reproduce.add_argument("-n", "--dry-run", action="store_true", help="only plan and check")
-    for name, purpose, keys, metavar in (
-        ("frontier", "compare decoders' speeds at the same accuracy", FRONTIER_KEYS, "KEY=VALUE"),
-        ("show", "show one prompt's decoding, pass by pass", SHOW_KEYS, "RUN | KEY=VALUE"),
-    ):
-        command = subparsers.add_parser(name, help=purpose, epilog=keys, formatter_class=layout)
-        command.add_argument("overrides", nargs="*", metavar=metavar)
-        command.add_argument("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)
-    diff = subparsers.add_parser("diff", help="show which items changed between two runs")
+    commands["show"].add_argument("overrides", nargs="*", metavar="RUN | KEY=VALUE")
+    diff = commands["diff"]
     diff.add_argument("first", type=Path, metavar="RUN")
     diff.add_argument("second", type=Path, metavar="RUN")
     diff.add_argument(
         "--answers", type=int, default=5, metavar="N", help="how many pairs to print (default: 5)"
     )
     diff.add_argument("--item", metavar="ID", help="print this item's answers, and no others")
-    report = subparsers.add_parser("report", help="write tables, figures and HTML into DIR")
-    report.add_argument("root", type=Path, metavar="DIR")
-    regrade = subparsers.add_parser("regrade", help="grade the answers stored in DIR again")
-    regrade.add_argument("root", type=Path, metavar="DIR")
-    regrade.add_argument(
+    for name in ("report", "regrade"):
+        commands[name].add_argument("root", type=Path, metavar="DIR")
+    commands["regrade"].add_argument(
         "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="grading options, as judge="
     )
-    subparsers.add_parser("fetch", help="download all that a run or reproduce command needs")
-    subparsers.add_parser("lm-eval", help="lm-eval's evaluator: our KEY=VALUE, then its own flags")
-    for name, purpose in (
-        ("train-routers", "train the routers of eb_decode and learn2pd"),
-        ("check", "test that a decoder ends, is deterministic, and ignores its batch"),
-    ):
-        command = subparsers.add_parser(name, help=purpose)
-        command.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
-    subparsers.choices["check"].add_argument(
-        "-m", "--multirun", action="store_true", help=argparse.SUPPRESS
-    )
-    subparsers.add_parser("list", help="show the models, decoders and tasks")
     for name in ("reproduce", "frontier", "show", "check", "list", "regrade", "train-routers"):
-        subparsers.choices[name].add_argument(
+        commands[name].add_argument(
             "-cd", "--config-dir", metavar="DIR", help="your own configs, as DIR/decoder/NAME.yaml"
         )
-    return parser, subparsers.choices
 
 
 def function_of(command: str) -> Callable[..., int]:
@@ -134,10 +133,12 @@ def dispatch(arguments: list[str]) -> int:
     command, *rest = arguments
     if command in ("-sc", "--shell-completion"):  # as Hydra's completion scripts call us
         typed = os.environ.get("COMP_LINE", "").split(" ")
-        if len(typed) == 2 and (names := [n for n in subparsers if n.startswith(typed[1])]):
+        names = [name for name in subparsers if name.startswith(typed[-1])]
+        if len(typed) == 2 and names:
             print(*names)
             return 0
-        command, rest = "run", arguments
+        command = "run"
+        rest = arguments
     if command not in subparsers:
         raise unknown("command", command, subparsers)
     if command not in ("report", "diff", "list") and "COMP_LINE" not in os.environ:
@@ -147,7 +148,6 @@ def dispatch(arguments: list[str]) -> int:
     if command in ("run", "fetch", "lm-eval"):  # these parse their own arguments
         return function_of(command)(rest)
     parsed = vars(subparsers[command].parse_intermixed_args(rest))
-    parsed.pop("multirun", None)  # typed out of habit; these commands sweep without it
     with user_configs(parsed.pop("config_dir", None)):
         return function_of(command)(**parsed)
 
@@ -157,17 +157,31 @@ def main(arguments: list[str] | None = None) -> int:
     os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a table must print in any locale
+    with logs_on_the_terminal():
+        return exit_status(sys.argv[1:] if arguments is None else arguments)
+
+
+@contextmanager
+def logs_on_the_terminal() -> Iterator[None]:
     # Hydra's plugins log a search's result, and where a launcher's jobs went.
-    loggers, handler = (
-        [*map(logging.getLogger, ("hydra_plugins", "dllm_bench"))],
-        AboveProgressBars(),
-    )
-    for source in loggers:
+    sources = [logging.getLogger("hydra_plugins"), logging.getLogger("dllm_bench")]
+    handler = AboveProgressBars()
+    for source in sources:
         source.addHandler(handler)
         source.setLevel(logging.INFO)
         source.propagate = False
     try:
-        return dispatch(sys.argv[1:] if arguments is None else arguments)
+        yield
+    finally:
+        for source in sources:
+            source.removeHandler(handler)
+            source.propagate = True
+
+
+def exit_status(arguments: list[str]) -> int:
+    """Run the command, and turn an expected error into a message."""
+    try:
+        return dispatch(arguments)
     except BenchError as error:
         if wants_tracebacks():
             if isinstance(error, DecodeError) and error.traceback and not error.__cause__:
@@ -182,7 +196,3 @@ def main(arguments: list[str] | None = None) -> int:
             located("Interrupted", places_of(interrupt)),
         )
         return 130
-    finally:
-        for source in loggers:
-            source.removeHandler(handler)
-            source.propagate = True
