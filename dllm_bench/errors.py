@@ -49,10 +49,12 @@ def unknown(what: str, name: str, valid: Iterable[str]) -> ConfigError:
     """An error for a mistyped name, with the nearest valid ones (or all, if none is near)."""
     names = sorted(valid)
     nearest = difflib.get_close_matches(name.lower(), names, n=3, cutoff=0.6)
-    nearest = nearest or [option for option in names if name and name.lower() in option.lower()]
-    hint = f"Choose from: {shorten(', '.join(names), 600)}."
+    if name and not nearest:
+        nearest = [option for option in names if name.lower() in option.lower()]
     if nearest:
         hint = f"Did you mean {' or '.join(nearest[:5])}?"
+    else:
+        hint = f"Choose from: {shorten(', '.join(names), 600)}."
     return ConfigError(f"Unknown {what} '{name}'. {hint}")
 
 

@@ -11,6 +11,25 @@ from dllm_bench.errors import BenchError, ConfigError, unknown
 from dllm_bench.released_options import ALWAYS_IN_IDENTITY
 
 
+def first_fault(error: ValidationError, prefix: str) -> str:
+    """Pydantic's first complaint as a sentence, with the key as the user would type it."""
+    fault = error.errors()[0]
+    reason = fault["msg"].removeprefix("Value error, ")
+    reason = reason[:1].lower() + reason[1:]
+    location = [str(part) for part in fault["loc"]]
+    if not location:
+        return f"Bad {prefix.rstrip('.') or 'settings'}: {reason}."
+    key = prefix + location[0]
+    whole_key = prefix + ".".join(location)
+    if fault["type"] == "extra_forbidden":
+        return f"{whole_key} is not a known key."
+    if fault["type"] == "missing" and len(location) > 1:
+        return f"{whole_key} is required."
+    if fault["type"] == "missing":
+        return f"{key} is required: pass {key}=..."
+    return f"Bad value {key}={fault['input']!r}: {reason}."
+
+
 class Options(BaseModel):
     """Annotated class attributes are options; unknown keys and wrong values are refused."""
 
@@ -44,23 +63,14 @@ class Options(BaseModel):
     @classmethod
     def checked(cls, values: dict[str, Any], prefix: str = "") -> Self:
         """Build from `values`; a fault is named as the user would type it, after `prefix`."""
-        for key in values.keys() - cls.model_fields.keys():
-            raise unknown("key", f"{prefix}{key}", (prefix + name for name in cls.model_fields))
+        unknown_keys = [key for key in values if key not in cls.model_fields]
+        if unknown_keys:
+            valid = [prefix + name for name in cls.model_fields]
+            raise unknown("key", f"{prefix}{unknown_keys[0]}", valid)
         try:
             return cls(**values)
         except ValidationError as error:
-            fault = error.errors()[0]
-            reason = fault["msg"].removeprefix("Value error, ")
-            reason = reason[0].lower() + reason[1:]
-            if not fault["loc"]:
-                raise ConfigError(f"Bad {prefix.rstrip('.') or 'settings'}: {reason}.") from None
-            key = f"{prefix}{fault['loc'][0]}"
-            if len(fault["loc"]) > 1 and fault["type"] in ("missing", "extra_forbidden"):
-                what = "is required" if fault["type"] == "missing" else "is not a known key"
-                raise ConfigError(f"{prefix}{'.'.join(map(str, fault['loc']))} {what}.") from None
-            if fault["type"] == "missing":
-                raise ConfigError(f"{key} is required: pass {key}=...") from None
-            raise ConfigError(f"Bad value {key}={fault['input']!r}: {reason}.") from None
+            raise ConfigError(first_fault(error, prefix)) from None
         except BenchError:
             raise
         except Exception as error:  # a user's class may have validators, or its own __init__

@@ -39,14 +39,18 @@ def named_prompts(
 
 def totals(sequences: list[Sequence]) -> tuple[float, int]:
     """The seconds spent and the positions computed for these sequences so far."""
-    return sum(s.seconds for s in sequences), sum(s.computed_positions for s in sequences)
+    seconds = sum(sequence.seconds for sequence in sequences)
+    positions = sum(sequence.computed_positions for sequence in sequences)
+    return seconds, positions
 
 
 class Engine:
     def __init__(
         self, model: Model, decoder: BaseDecoder, settings: EngineSettings, trace: bool = False
     ) -> None:
-        self._model, self._settings, self._trace = model, settings, trace
+        self._model = model
+        self._settings = settings
+        self._trace = trace
         self._passes = passes_for(model, decoder, settings)
         self._waiting: deque[Prompt] = deque()
         self._active: list[Sequence] = []
@@ -58,8 +62,8 @@ class Engine:
     def run(self, prompts: Iterable[Prompt]) -> Iterator[Finished]:
         """Yield each prompt as it ends, with its generation or its error."""
         self._waiting.extend(prompts)
-        while ended := self.advance():
-            yield from ended
+        while self._has_work:
+            yield from self.advance()
 
     def run_all(
         self, prompts: list[Prompt], on_finish: Callable[[], None] = lambda: None
@@ -82,7 +86,7 @@ class Engine:
     def advance(self) -> list[Finished]:
         """Run passes until some prompts end, and return those, or [] if no prompt is left."""
         ended: list[Finished] = []
-        while not ended and (self._waiting or self._active):
+        while self._has_work and not ended:
             ended = self._step()
         return ended
 
@@ -96,9 +100,13 @@ class Engine:
             for _, outcome in self._step():
                 if isinstance(outcome, DecodeError):
                     self._failed_in_warm_up[prompt.id] = outcome
-            if not (self._waiting or self._active):
+            if not self._has_work:
                 break
         self._drop_all()
+
+    @property
+    def _has_work(self) -> bool:
+        return bool(self._waiting or self._active)
 
     def _step(self) -> list[Finished]:
         """Fill the batch, and run one pass."""
@@ -147,14 +155,20 @@ class Engine:
         timing = Timing(seconds - seconds_before, 1, positions - positions_before)
         for sequence in active:
             sequence.pass_timings.append((timing, len(active)))
-        ended = [sequence for sequence in active if sequence.is_done or sequence in failures]
-        self._active = [sequence for sequence in active if sequence not in ended]
+        return self._take_ended(failures)
+
+    def _take_ended(self, failures: dict[Sequence, DecodeError]) -> list[Finished]:
+        path = self._model.runner.path if self._model.runner else None
+        ended = [each for each in self._active if each.is_done or each in failures]
+        self._active = [each for each in self._active if each not in ended]
+        finished: list[Finished] = []
         for sequence in ended:
             sequence.release()
-        path = runner.path if runner else None
-        return [
-            (item.prompt, failures.get(item) or item.result(path, self._capacity)) for item in ended
-        ]
+            if sequence in failures:
+                finished.append((sequence.prompt, failures[sequence]))
+            else:
+                finished.append((sequence.prompt, sequence.result(path, self._capacity)))
+        return finished
 
     def _can_start_again(self, error: Exception, batch: int) -> bool:
         """Only a lack of memory halves the batch. The model may also have left its static pass."""

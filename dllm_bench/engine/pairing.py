@@ -32,9 +32,14 @@ def check_kind_and_options(kind: str, decoder: BaseDecoder) -> None:
     fields = type(decoder).model_fields
     if kind not in decoder.model_kinds:
         raise ConfigError(f"{type(decoder).__name__} cannot run on a {kind} model.")
-    for option in fields.keys() - decoder.options_for(kind):
-        if getattr(decoder, option) != fields[option].default:
-            raise ConfigError(f"decoder.{option} does not apply to a {kind} model.")
+    other_kinds_options = sorted(fields.keys() - decoder.options_for(kind))
+    changed = [
+        option
+        for option in other_kinds_options
+        if getattr(decoder, option) != fields[option].default
+    ]
+    if changed:
+        raise ConfigError(f"decoder.{changed[0]} does not apply to a {kind} model.")
 
 
 def check_lengths_and_cache(

@@ -57,16 +57,22 @@ class Sequence(ABC):
         settings: EngineSettings,
         trace: bool,
     ) -> None:
-        self.prompt, self._card, self._decoder, self._settings = prompt, card, decoder, settings
+        self.prompt = prompt
+        self._card = card
+        self._decoder = decoder
+        self._settings = settings
         self.prompt_ids = np.asarray(prompt.token_ids, dtype=np.int64)
         self.tracer = Tracer(settings.gen_length) if trace else None
         self.is_done = False
         self._decoding: Any = None  # the decoder's generator
-        self.seconds = self.decode_seconds = self.model_seconds = 0.0
+        self.seconds = 0.0
+        self.decode_seconds = 0.0
+        self.model_seconds = 0.0
         self.device_seconds: dict[str, float] = defaultdict(float)  # denoising, and encoder
         self.cache: Any = None
         self.passes: Counter[str] = Counter()
-        self.computed_positions = self._idle_passes = 0
+        self.computed_positions = 0
+        self._idle_passes = 0
         self._fewest_open = settings.gen_length
         self.pass_timings: list[tuple[Timing, int]] = []  # each pass's timing and batch size
 
@@ -107,7 +113,9 @@ class Sequence(ABC):
         """The item's error, for an exception that its decoder raised or provoked."""
         decoder = self._decoder
         places = paused_at(self._decoding, decoder) + places_of(error, type(decoder).__module__)
-        return decoder_failure(decoder, error, places or definition_of(self._decode))
+        if not places:  # its generator has ended, or it never made one
+            places = definition_of(self._decode)
+        return decoder_failure(decoder, error, places)
 
     @contextmanager
     def _decoders_turn(self) -> Iterator[None]:
@@ -197,9 +205,11 @@ class Sequence(ABC):
         )
 
     def _stalled_seconds(self) -> float:
-        excesses = excess_seconds([timing for timing, _ in self.pass_timings], SLOW_PASS_FACTOR)
-        shares = zip(excesses, self.pass_timings, strict=True)
-        return sum((excess / batch_size for excess, (_, batch_size) in shares), 0.0)
+        """The item's share of the time that its abnormally slow passes lost."""
+        timings = [timing for timing, _ in self.pass_timings]
+        batch_sizes = [batch_size for _, batch_size in self.pass_timings]
+        excesses = excess_seconds(timings, SLOW_PASS_FACTOR)
+        return float(np.divide(excesses, batch_sizes).sum())
 
 
 def share_time(
@@ -223,7 +233,8 @@ def timed_encoding(model: Model, sequences: list[Any]) -> Iterator[None]:
     yield
     clock.stop_device()
     synchronise(model.devices)
-    seconds, on_device = clock.now() - started, clock.device_seconds()
+    seconds = clock.now() - started
+    on_device = clock.device_seconds()
     for sequence in sequences:
         sequence.seconds += seconds / len(sequences)
         if on_device is not None:

@@ -14,13 +14,17 @@ class Tracer:
         self._canvases: list[np.ndarray] = []
         self._last_open_pass = np.full(length, UNSEEN, dtype=np.int32)
 
-    def observe(self, open: Integers, seen: Integers, top: Integers, entropy: Floats) -> None:
-        """Call once a pass, before its commits. `top` and `entropy` are those of `seen`."""
-        self._last_open_pass[open] = len(self._top_tokens)
-        self._top_tokens.append(np.full(self._length, UNSEEN, dtype=np.int32))
-        self._entropies.append(np.full(self._length, np.nan, dtype=np.float32))
-        self._top_tokens[-1][seen] = top
-        self._entropies[-1][seen] = entropy
+    def observe(
+        self, open_positions: Integers, seen: Integers, top: Integers, entropy: Floats
+    ) -> None:
+        """Call once a pass, before its commits. `top` and `entropy` are for the `seen` ones."""
+        self._last_open_pass[open_positions] = len(self._top_tokens)
+        top_row = np.full(self._length, UNSEEN, dtype=np.int32)
+        top_row[seen] = top
+        self._top_tokens.append(top_row)
+        entropy_row = np.full(self._length, np.nan, dtype=np.float32)
+        entropy_row[seen] = entropy
+        self._entropies.append(entropy_row)
 
     def record(self, canvas: Integers) -> None:
         """Call after a pass's commits, if tokens can be revised. An open position is UNSEEN."""
@@ -28,13 +32,16 @@ class Tracer:
 
     def finish(self, left_open: Integers) -> Trace:
         """A revised position counts as committed by the pass that last changed it."""
-        top_tokens, entropies = np.stack(self._top_tokens), np.stack(self._entropies)
-        commit_pass, canvas = self._last_open_pass.copy(), None
-        if self._canvases:
-            length = len(self._canvases[-1])  # the decoder may have cut the canvas
-            canvas = np.stack([tokens[:length] for tokens in self._canvases])
-            changed = np.diff(canvas, axis=0, prepend=UNSEEN) != 0
-            commit_pass = (len(canvas) - 1 - changed[::-1].argmax(axis=0)).astype(np.int32)
-            top_tokens, entropies = top_tokens[:, :length], entropies[:, :length]
+        top_tokens = np.stack(self._top_tokens)
+        entropies = np.stack(self._entropies)
+        if not self._canvases:
+            commit_pass = self._last_open_pass.copy()
+            commit_pass[left_open] = UNSEEN
+            return Trace(top_tokens, entropies, commit_pass)
+        length = len(self._canvases[-1])  # the decoder may have cut the canvas
+        canvas = np.stack([tokens[:length] for tokens in self._canvases])
+        has_changed = np.diff(canvas, axis=0, prepend=UNSEEN) != 0
+        passes_since_change = has_changed[::-1].argmax(axis=0)
+        commit_pass = (len(canvas) - 1 - passes_since_change).astype(np.int32)
         commit_pass[left_open] = UNSEEN
-        return Trace(top_tokens, entropies, commit_pass, canvas)
+        return Trace(top_tokens[:, :length], entropies[:, :length], commit_pass, canvas)

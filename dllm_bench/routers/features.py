@@ -13,15 +13,16 @@ def normalised(entropy: Floats, vocabulary: int) -> Floats:
     return entropy / math.log(vocabulary)
 
 
-def lps_features(open: Prediction, block: Integers, vocabulary: int) -> Floats:
+def lps_features(masks: Prediction, block: Integers, vocabulary: int) -> Floats:
     """A row for each open position of the block."""
-    first, last = int(block[0]), int(block[-1])
-    features = np.empty((len(open), LPS_FEATURES))
-    features[:, 0] = open.confidence
-    features[:, 1] = normalised(open.entropy, vocabulary)
-    features[:, 2] = open.margin
-    features[:, 3] = len(open) / len(block)
-    features[:, 4] = (open.positions - first) / (last + 1 - first)  # a block may have gaps
+    start = int(block[0])
+    span = int(block[-1]) + 1 - start  # a block may have gaps
+    features = np.empty((len(masks), LPS_FEATURES))
+    features[:, 0] = masks.confidence
+    features[:, 1] = normalised(masks.entropy, vocabulary)
+    features[:, 2] = masks.margin
+    features[:, 3] = len(masks) / len(block)
+    features[:, 4] = (masks.positions - start) / span
     return features
 
 

@@ -56,7 +56,7 @@ def position_selector(
     cutoff = router.header["calibration"]["threshold"] if threshold is None else threshold
 
     def is_final(items: list[tuple[Prediction, Integers]]) -> list[Flags]:
-        features = [lps_features(open, block, model.card.vocabulary) for open, block in items]
+        features = [lps_features(masks, block, model.card.vocabulary) for masks, block in items]
         lengths = [len(rows) for rows in features]
         logits = network(np.concatenate(features, dtype=np.float32), lengths)
         return split_like(expit(logits).astype(np.float64) > cutoff, features)
@@ -67,7 +67,9 @@ def position_selector(
 def confidence_filter(
     router: StoredRouter | PublishedFilter, padding: float
 ) -> Callable[[Prediction], Floats]:
-    network, size = router.load(), router.header["block_length"]
+    """Learn2PD's filter: from the prediction for a whole block, how sure each position is."""
+    network = router.load()
+    size = router.header["block_length"]
 
     def acceptance(block: Prediction) -> Floats:
         confidences = block_confidences(block, size, padding).astype(np.float32)

@@ -22,7 +22,8 @@ class PublishedFilter:
 
     @classmethod
     def open(cls, file: str, block_length: int) -> "PublishedFilter":
-        if not (path := Path(file).expanduser()).is_file():
+        path = Path(file).expanduser()
+        if not path.is_file():
             raise ConfigError(f"decoder.filter={file} is not a file.")
         try:
             stored = torch.load(path, "cpu", weights_only=True)

@@ -24,10 +24,12 @@ HEADER_KEY = "dllm_bench"
 
 def default_folder(card: ModelCard) -> Path:
     """Named by the model's revision, or by an earlier one if routers are stored under that."""
-    root, checkpoint = user_cache() / "routers", card.checkpoint
-    if (own := root / checkpoint.revision).exists() or not root.exists():
-        return own
-    return next(filter(Path.exists, (root / name for name in checkpoint.earlier_revisions)), own)
+    root = user_cache() / "routers"
+    current = root / card.checkpoint.revision
+    if current.exists() or not root.exists():
+        return current
+    earlier = [root / revision for revision in card.checkpoint.earlier_revisions]
+    return next((folder for folder in earlier if folder.exists()), current)
 
 
 def router_path(folder: Path, kind: str, length: int) -> Path:
@@ -85,25 +87,49 @@ def find_router(
     kind: str, folder: str | None, card: ModelCard, length: int, block_length: int | None = None
 ) -> StoredRouter:
     """Looks in `folder` if it is given; otherwise in the user's cache, then in the checkpoint."""
-    checkpoint = card.checkpoint
-    command = f"dllm-bench train-routers {model_overrides(card)} gen_length={length}"
-    command += f" routers.block_length={block_length}" if block_length else ""
-    command += f" output_dir={shlex.quote(folder)}" if folder else ""
-    usual = [default_folder(card), checkpoint.folder / "routers"]
-    folders = [Path(folder).expanduser()] if folder else usual
+    if folder:
+        folders = [Path(folder).expanduser()]
+    else:
+        folders = [default_folder(card), card.checkpoint.folder / "routers"]
     paths = [router_path(candidate, kind, length) for candidate in folders]
+    wanted: dict[str, Any] = {"kind": kind, "length": length}
+    if block_length:
+        wanted["block_length"] = block_length
     try:
-        if not (path := next(filter(Path.exists, paths), None)):
-            raise CheckpointError(f"There is no trained {kind} router at {paths[0]}.")
-        router = StoredRouter.open(path)
-        wanted = {"kind": kind, "model_revision": checkpoint.revision, "length": length}
-        wanted |= {"block_length": block_length} if block_length else {}
-        revision = router.header.get("model_revision")
-        if revision != checkpoint.revision and revision in checkpoint.earlier_revisions:
-            wanted["model_revision"] = revision
-        for key, value in wanted.items():
-            if (found := router.header.get(key)) != value:
-                raise CheckpointError(f"{path} was trained for {key} {found}, and not {value}.")
+        router = first_router(paths, kind)
+        check_header(router, card, wanted)
     except CheckpointError as error:
+        command = training_command(card, folder, length, block_length)
         raise CheckpointError(f"{error} Train one with `{command}`.") from None
     return router
+
+
+def first_router(paths: list[Path], kind: str) -> StoredRouter:
+    for path in paths:
+        if path.exists():
+            return StoredRouter.open(path)
+    raise CheckpointError(f"There is no trained {kind} router at {paths[0]}.")
+
+
+def check_header(router: StoredRouter, card: ModelCard, wanted: dict[str, Any]) -> None:
+    checkpoint = card.checkpoint
+    revision = router.header.get("model_revision")
+    if revision != checkpoint.revision and revision not in checkpoint.earlier_revisions:
+        wanted = {"model_revision": checkpoint.revision} | wanted
+    differing = [key for key in wanted if router.header.get(key) != wanted[key]]
+    if differing:
+        key = differing[0]
+        raise CheckpointError(
+            f"{router.path} was trained for {key} {router.header.get(key)}, and not {wanted[key]}."
+        )
+
+
+def training_command(
+    card: ModelCard, folder: str | None, length: int, block_length: int | None
+) -> str:
+    words = ["dllm-bench train-routers", model_overrides(card), f"gen_length={length}"]
+    if block_length:
+        words.append(f"routers.block_length={block_length}")
+    if folder:
+        words.append(f"output_dir={shlex.quote(folder)}")
+    return " ".join(words)

@@ -235,7 +235,7 @@ SCRIPTS |= {"no progress in 9 passes": undoing_for_ever, "never yields": never_y
 
 @pytest.mark.parametrize("cause", SCRIPTS)
 def test_the_impossible_is_refused_by_name(tiny, monkeypatch, cause):
-    monkeypatch.setattr(canvas_module, "MOST_LOOKS_BETWEEN_PASSES", 100)
+    monkeypatch.setattr(canvas_module, "MAX_LOOKS_BETWEEN_PASSES", 100)
     with pytest.raises(BenchError, match=f"The decoder Scripted failed: .*{cause}"):
         decode(tiny, SCRIPTS[cause])
 

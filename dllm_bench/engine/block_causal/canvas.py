@@ -16,16 +16,17 @@ class BlockCausalCanvas(Canvas):
     block_length: int
 
     def blocks(self, block_length: int | None) -> list[range]:
-        """The first is shorter if it shares its block with the end of the prompt."""
+        """The first block is shorter if it is shared with the end of the prompt."""
         if block_length is None:
             return [range(self.length)]
         starts = range(-(len(self.prompt_ids) % block_length), self.length, block_length)
-        return [range(max(0, at), min(at + block_length, self.length)) for at in starts]
+        return [range(max(0, start), min(start + block_length, self.length)) for start in starts]
 
     def answer_is_final(self) -> bool:
         """As in these models' own samplers, the block of the end token is always completed."""
         end = len(self.prompt_ids) + answer_length(self._tokens, self.end_ids)
-        stop = (end // self.block_length + 1) * self.block_length - len(self.prompt_ids)
+        block_end = (end // self.block_length + 1) * self.block_length
+        stop = block_end - len(self.prompt_ids)
         return super().answer_is_final() and not self.has_masks(range(min(stop, self.length)))
 
     def final_tokens(self) -> Integers:

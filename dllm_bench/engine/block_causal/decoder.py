@@ -12,5 +12,5 @@ class BlockCausalDecoder(Decoder):
 
     model_kinds: ClassVar[tuple[str, ...]] = ("block_causal",)
 
-    block_length: int = Field(32, ge=1)  # of the attention mask too
+    block_length: int = Field(32, ge=1)  # the attention mask uses it too
     cache: Literal["prefix", "none"] = "prefix"  # it is exact, so it changes only the time

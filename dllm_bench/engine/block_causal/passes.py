@@ -20,7 +20,8 @@ class BlockCausalPasses(MaskedPasses):
         return BlockCausalSequence(prompt, self._model, self._decoder, settings, trace)
 
     def run(self, sequences: list[Any]) -> dict[Sequence, DecodeError]:
-        if new := [sequence for sequence in sequences if sequence.prefill]:
+        new = [sequence for sequence in sequences if sequence.prefill]
+        if new:
             self._prefill(new)
         return super().run(sequences)
 

@@ -8,22 +8,26 @@ from dllm_bench.engine.uniform.sequence import BlockRecord
 
 class BlockRecords:
     def __init__(self, blocks: list[range], mask_id: int) -> None:
-        self._records, self._mask_id = {block: BlockRecord() for block in blocks}, mask_id
+        self._records = {block: BlockRecord() for block in blocks}
+        self._mask_id = mask_id
         self._widths: Counter[str] = Counter()
 
     def add_pass(self, predicted: Integers, before: Integers, after: Integers) -> None:
         """`before` and `after` are the canvas. The first of the live blocks is the current one."""
         first, last = predicted[[0, -1]].tolist()
-        current, *later = (b for b in self._records if first < b.stop and b.start <= last)
-        self._widths[str(1 + len(later))] += 1
+        live = [block for block in self._records if first < block.stop and block.start <= last]
+        self._widths[str(len(live))] += 1
+        current, *later = live
         for block in later:
             self._records[block].warm_up_passes += 1
-        record, own = self._records[current], slice(current.start, current.stop)
+        record = self._records[current]
         record.passes += 1
         if record.passes == 1:
-            record.tokens_before, record.tokens_after = before[own], after[own]
+            span = slice(current.start, current.stop)
+            record.tokens_before = before[span]
+            record.tokens_after = after[span]
             is_written = (after != before[: len(after)]) & (after != self._mask_id)
-            record.accepted = is_written[own]
+            record.accepted = is_written[span]
 
     def counts(self, answer: Integers, committed: int) -> dict[str, object]:
         blocks = []

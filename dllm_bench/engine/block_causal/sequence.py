@@ -26,7 +26,8 @@ from dllm_bench.models.segment import Segment
 
 def common_length(first: Integers, second: Integers) -> int:
     length = min(len(first), len(second))
-    return int(np.append(first[:length] != second[:length], True).argmax())
+    differences = np.flatnonzero(first[:length] != second[:length])
+    return int(differences[0]) if len(differences) else length
 
 
 class BlockCausalSequence(MaskedSequence):
@@ -38,14 +39,18 @@ class BlockCausalSequence(MaskedSequence):
         settings: EngineSettings,
         trace: bool,
     ) -> None:
-        size, gen_length = decoder.block_length, settings.gen_length
-        padded = gen_length + -(len(prompt.token_ids) + gen_length) % size
+        size = decoder.block_length
+        gen_length = settings.gen_length
+        # The canvas is extended to the end of its last block.
+        padding = -(len(prompt.token_ids) + gen_length) % size
+        padded = gen_length + padding
         super().__init__(
             prompt, model, decoder, settings.model_copy(update={"gen_length": padded}), trace
         )
         common = {field.name: getattr(self.canvas, field.name) for field in fields(self.canvas)}
         self.canvas = BlockCausalCanvas(**common, gen_length=gen_length, block_length=size)
-        self._block_length, self.encoder_passes = size, Counter[str]()
+        self._block_length = size
+        self.encoder_passes: Counter[str] = Counter()
         self._records = BlockRecords(self.canvas.blocks(size), self.canvas.mask_id)
         self._cached_tokens = self.prompt_ids[:0]  # those whose keys and values the cache holds
         self.prefill: Segment | None = None  # until the engine has run it
@@ -60,13 +65,16 @@ class BlockCausalSequence(MaskedSequence):
 
     def result(self, static_path: str | None = None, batch_size: int = 1) -> Generation:
         generation = super().result(static_path, batch_size)
-        if trace := generation.trace:
-            length = len(generation.token_ids)
-            trace = Trace(**{name: array[..., :length] for name, array in vars(trace).items()})
+        if generation.trace is None:
+            return generation
+        length = len(generation.token_ids)
+        arrays = vars(generation.trace)
+        trace = Trace(**{name: array[..., :length] for name, array in arrays.items()})
         return replace(generation, trace=trace)
 
     def _plan_prefill(self) -> None:
-        self._cached_tokens = tokens = self.prompt_ids[: self._block_start(self._offset)]
+        tokens = self.prompt_ids[: self._block_start(self._offset)]
+        self._cached_tokens = tokens
         if len(tokens):
             # A pass needs at least one wanted row.
             self.prefill = self._masked(Segment(tokens, np.arange(1), cache=self.cache))
@@ -85,9 +93,11 @@ class BlockCausalSequence(MaskedSequence):
                 "request cannot have a window, a refresh, shadows, candidates or a rule"
             )
         whole = np.append(self.prompt_ids, self.canvas.tokens)
-        stop = min(len(whole), block_ends(self._offset + request.positions, self._block_length)[-1])
+        last_block_end = block_ends(self._offset + request.positions, self._block_length)[-1]
+        stop = min(len(whole), last_block_end)
         first_output = int(self._outputs(request.positions)[0])
-        start = self._block_start(min(first_output, common_length(self._cached_tokens, whole)))
+        first_change = common_length(self._cached_tokens, whole)
+        start = self._block_start(min(first_output, first_change))
         self._indices = np.arange(start, stop)
         if self.cache is not None:
             self._cached_tokens = whole[:stop]
@@ -97,10 +107,10 @@ class BlockCausalSequence(MaskedSequence):
         return self._indices
 
     def _plan(self, request: Request) -> PassPlan:
-        indices, whole = self._indices, np.append(self.prompt_ids, self.canvas.tokens)
-        start = int(indices[0])
+        whole = np.append(self.prompt_ids, self.canvas.tokens)
+        start = int(self._indices[0])
         rows = self._outputs(request.positions) - start
-        segment = self._masked(Segment(whole[indices], rows, start, self.cache))
+        segment = self._masked(Segment(whole[self._indices], rows, start, self.cache))
         return PassPlan([segment], [request.positions], whole[self._offset :])
 
     def _count_pass(self) -> None:

@@ -14,7 +14,7 @@ from dllm_bench.errors import DecodeError
 
 Positions = range | list[int] | Integers
 Writing = Prediction | tuple[ArrayLike, ArrayLike]  # or positions and their tokens
-MOST_LOOKS_BETWEEN_PASSES = 200_000
+MAX_LOOKS_BETWEEN_PASSES = 200_000  # calls of `masks`; this finds the commonest endless loop early
 
 
 def has_repeats(positions: Integers) -> bool:
@@ -40,9 +40,12 @@ class Canvas(Guarded):
     revises: bool = False
 
     def __post_init__(self) -> None:
-        self.committed = self.remasked = self.edits = 0
+        self.committed = 0
+        self.remasked = 0
+        self.edits = 0
         self._tokens = np.full(self.length, self.mask_id, dtype=np.int64)
-        self._final = 0 if self.revises else self.length  # no token before this can change
+        # No token before this position can change.
+        self._final_before = 0 if self.revises else self.length
         self._looks = 0
 
     @property
@@ -53,12 +56,13 @@ class Canvas(Guarded):
     def blocks(self, block_length: int | None) -> list[range]:
         """The blocks from left to right; the last may be shorter. None gives a single block."""
         size = block_length or self.length
-        return [range(at, min(at + size, self.length)) for at in range(0, self.length, size)]
+        starts = range(0, self.length, size)
+        return [range(start, min(start + size, self.length)) for start in starts]
 
     def masks(self, within: Positions | None = None) -> Integers:
         """The positions that are still masked, in order."""
         self._looks += 1
-        if self._looks > MOST_LOOKS_BETWEEN_PASSES:
+        if self._looks > MAX_LOOKS_BETWEEN_PASSES:
             raise DecodeError("it is in a loop that never yields a request")
         positions = self._positions(within)
         return positions[self._tokens[positions] == self.mask_id]
@@ -106,7 +110,7 @@ class Canvas(Guarded):
             kind = "cached"
             computed = self._window(window, positions)
         return Request(
-            read_only(positions), kind, self.length, computed, placed, sees, None, hidden
+            read_only(positions), kind, self.length, computed, placed, sees, hidden=hidden
         )
 
     def predict_each(
@@ -156,21 +160,22 @@ class Canvas(Guarded):
 
     def finalise(self, stop: int) -> None:
         """Promise to revise no position before `stop`, which lets `stop_at_eos` end the item."""
-        self._final = max(self._final, stop)
+        self._final_before = max(self._final_before, stop)
 
     def truncate(self, length: int) -> None:
         """Delete all positions from `length` on. Later passes run on the shorter canvas."""
         if not 0 < length <= self.length:
             raise DecodeError(f"it cut a canvas of {self.length} to {length} positions")
-        if self.revises and length < self._final:
+        if self.revises and length < self._final_before:
             raise DecodeError("it cut off positions that it had finalised")
         self._tokens = self._tokens[:length]
         self._update(length=len(self._tokens), committed=int((self._tokens != self.mask_id).sum()))
 
     def answer_is_final(self) -> bool:
+        """Whether all tokens up to the first end token are there, and can no longer change."""
         length = answer_length(self._tokens, self.end_ids)
-        is_safe = self._final >= min(length + 1, self.length)
-        return is_safe and not (self._tokens[:length] == self.mask_id).any()
+        is_fixed = self._final_before >= min(length + 1, self.length)
+        return is_fixed and not (self._tokens[:length] == self.mask_id).any()
 
     def final_tokens(self) -> Integers:
         return np.where(self._tokens == self.mask_id, self.end_ids[0], self._tokens)
@@ -179,6 +184,7 @@ class Canvas(Guarded):
         return self.masks()
 
     def _positions(self, within: Positions | None, first: int = 0) -> Integers:
+        """A new array of the positions, in order and without repeats."""
         if within is None:
             return np.arange(self.length)
         if isinstance(within, range) and within.step == 1:
@@ -194,8 +200,8 @@ class Canvas(Guarded):
 
     def _window(self, window: Positions, needed: Integers) -> Integers:
         positions = self._positions(window, first=-len(self.prompt_ids))
-        at = positions.searchsorted(needed)
-        if at.max() >= len(positions) or (positions[at] != needed).any():
+        indices = positions.searchsorted(needed)
+        if indices.max() >= len(positions) or (positions[indices] != needed).any():
             raise DecodeError("its window must hold the positions asked for")
         return read_only(positions)
 
@@ -233,5 +239,5 @@ class Canvas(Guarded):
             )
         if has_repeats(positions) or (self._tokens[positions] == self.mask_id).any():
             raise DecodeError(f"it {verb} a position that holds no token, or one position twice")
-        if len(positions) and positions.min() < self._final:
+        if len(positions) and positions.min() < self._final_before:
             raise DecodeError(f"it {verb} a position that it had finalised")

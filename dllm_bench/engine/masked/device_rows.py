@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from dllm_bench.models.devices.clock import PassClock
 
 VALUES_AT_ONCE = 1 << 24
-MOST_RESULTS_A_ROW = 64
+MAX_RESULTS_PER_ROW = 64
 
 
 @Batched
@@ -74,10 +74,10 @@ class DeviceRows:
                 result = function(rows, *(other._rows_at(positions) for other in others))
                 if not torch.is_tensor(result) or result.shape[:1] != positions.shape:
                     raise DecodeError("its reduction must return a tensor with a result a row")
-                if result.numel() > MOST_RESULTS_A_ROW * len(positions):
+                if result.numel() > MAX_RESULTS_PER_ROW * len(positions):
                     raise DecodeError(
                         f"its reduction left {result[0].numel()} numbers for each position, and "
-                        f"at most {MOST_RESULTS_A_ROW} may leave the device"
+                        f"at most {MAX_RESULTS_PER_ROW} may leave the device"
                     )
                 parts.append(result)
             return torch.cat(parts)

@@ -57,9 +57,13 @@ def reply_to(
 
 class MaskedPasses:
     def __init__(self, model: MaskedModel, decoder: Decoder) -> None:
-        self._model, self._decoder = model, decoder
-        card, self._clock = model.card, model.clock
-        banned = [card.mask_id, *(card.end_ids if decoder.end_tokens == "ban" else ())]
+        self._model = model
+        self._decoder = decoder
+        self._clock = model.clock
+        card = model.card
+        banned = [card.mask_id]
+        if decoder.end_tokens == "ban":
+            banned += card.end_ids
         self._banned = torch.tensor(banned, device=model.device)
         self._ranked_last = card.end_ids if decoder.end_tokens == "last" else ()
         self._statistics_read: set[str] = set()
@@ -78,8 +82,7 @@ class MaskedPasses:
         wants_hidden = any(sequence.request.hidden for sequence in sequences)
         distribution, hidden = self._outputs(plans, wants_hidden)
         if self._decoder.temperature:
-            draws = [s.sampling.random(sum(map(len, s.plan.parts))) for s in sequences]
-            distribution.sample(self._decoder, to_device(np.concatenate(draws), self._model.device))
+            distribution.sample(self._decoder, self._draws(sequences))
         statistics = Statistics(distribution, self._statistics_read, clock, hidden)
         computed = clock.now()  # the transfer above waited for the device
 
@@ -95,6 +98,14 @@ class MaskedPasses:
         share_time(sequences, computed - started, clock.now() - started, clock.device_seconds())
         return failures
 
+    def _draws(self, sequences: list[MaskedSequence]) -> torch.Tensor:
+        """A uniform number for each row, from its own item's stream."""
+        draws = [
+            sequence.sampling.random(sum(len(part) for part in sequence.plan.parts))
+            for sequence in sequences
+        ]
+        return to_device(np.concatenate(draws), self._model.device)
+
     def _outputs(
         self, plans: list[PassPlan], wants_hidden: bool = False
     ) -> tuple[Distribution, torch.Tensor | None]:
@@ -109,10 +120,13 @@ class MaskedPasses:
     def _trace(self, sequences: list[MaskedSequence]) -> None:
         """Tracing calls the model again, since extra rows in the real call could change a token."""
         plans = [sequence.trace_plan() for sequence in sequences]
-        tokens, entropy = np.zeros(0, dtype=np.int64), np.zeros(0)
+        tokens = np.zeros(0, dtype=np.int64)
+        entropy = np.zeros(0)
         if any(plan.segments for plan in plans):
-            statistics = Statistics(self._outputs(plans)[0], {"entropy"}, self._clock)
-            tokens, entropy = statistics.tokens, statistics.column("entropy")
+            distribution, _ = self._outputs(plans)
+            statistics = Statistics(distribution, {"entropy"}, self._clock)
+            tokens = statistics.tokens
+            entropy = statistics.column("entropy")
         for sequence, plan, (rows, *_) in zip(sequences, plans, row_ranges(plans), strict=True):
             assert sequence.tracer
             sequence.tracer.observe(

@@ -82,7 +82,7 @@ class Prediction:
 
     @property
     def logits(self) -> DeviceRows:
-        """Those of the mask, and of other banned tokens, are minus infinity."""
+        """The model's whole logits. The mask and other banned tokens have minus infinity."""
         return self._pass.device_rows("logits", self.positions, self._rows)
 
     @property
@@ -115,8 +115,10 @@ class Prediction:
 
     def best(self, count: int, rank: Rank = "confidence") -> Self:
         """The `count` best positions, best first; ties go to the leftmost."""
-        return self[np.lexsort((self.positions, -self.score(rank)))[:count]]
+        order = np.lexsort((self.positions, -self.score(rank)))
+        return self[order[:count]]
 
     def at_least(self, threshold: float) -> Self:
         """The positions with a confidence of `threshold` or more, and always the most confident."""
-        return self.best(max(1, int((self.score() >= threshold).sum())))
+        confident = int(np.count_nonzero(self.score() >= threshold))
+        return self.best(max(1, confident))

@@ -18,7 +18,7 @@ from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.errors import DecodeError
 from dllm_bench.hashing import seed_from
 from dllm_bench.models.model import MaskedModel
-from dllm_bench.models.segment import Segment
+from dllm_bench.models.segment import Segment, wanted_rows
 
 NOTHING = np.zeros(0, dtype=np.int64)
 MAX_CALLS_BETWEEN_PASSES = 10_000
@@ -48,22 +48,28 @@ class MaskedSequence(Sequence):
     ) -> None:
         card = model.card
         super().__init__(prompt, card, decoder, settings, trace)
-        self.sampling, choices = np.random.default_rng(seed_from(settings.seed, prompt.id)).spawn(2)
+        # The engine's sampling and the decoder's own choices draw from separate streams.
+        item_random = np.random.default_rng(seed_from(settings.seed, prompt.id))
+        self.sampling, decoder_random = item_random.spawn(2)
         self.canvas = Canvas(
-            settings.gen_length,
-            card.mask_id,
-            card.end_ids,
-            choices,
-            card.codec.token_text,
-            prompt.id,
-            card.vocabulary,
-            read_only(self.prompt_ids.copy()),
-            card.shift,
-            decoder.revises,
+            length=settings.gen_length,
+            mask_id=card.mask_id,
+            end_ids=card.end_ids,
+            random=decoder_random,
+            token_text=card.codec.token_text,
+            item=prompt.id,
+            vocabulary=card.vocabulary,
+            prompt_ids=read_only(self.prompt_ids.copy()),
+            shift=card.shift,
+            revises=decoder.revises,
         )
-        self._network, self._shift, self._offset = model.network, card.shift, len(self.prompt_ids)
+        self._network = model.network
         self._is_our_network = card.has_cache
-        self._cache_length = self._candidates = self._shadows = 0
+        self._shift = card.shift
+        self._offset = len(self.prompt_ids)  # the index of position 0
+        self._cache_length = 0
+        self._candidates = 0
+        self._shadows = 0
         self.call: Call | None = None  # a batched call whose result the decoder waits for
         self._calls = 0  # since the last pass
 
@@ -79,16 +85,18 @@ class MaskedSequence(Sequence):
 
     def trace_plan(self) -> PassPlan:
         """The requested pass, for every masked position that it could predict."""
-        request, masks = self.request, self.canvas.masks()
+        request = self.request
+        masks = self.canvas.masks()
         computed = self._computed(request)
-        seen = masks[
-            np.isin(self._outputs(masks), computed) & np.isin(self._offset + masks, computed)
-        ]
+        is_computed = np.isin(self._offset + masks, computed)
+        has_output = np.isin(self._outputs(masks), computed)
+        seen = masks[is_computed & has_output]
         if not len(seen):
             return PassPlan([], [seen])
-        as_it_is = None if request.candidates is None else [Placed(NOTHING, NOTHING)]
+        # A trace shows the canvas as it is, so one empty candidate replaces the request's.
+        candidates = None if request.candidates is None else [Placed(NOTHING, NOTHING)]
         window = None if request.window is None else computed - self._offset
-        return self._plan(replace(request, positions=seen, window=window, candidates=as_it_is))
+        return self._plan(replace(request, positions=seen, window=window, candidates=candidates))
 
     @property
     def _decode(self) -> Callable[[Canvas], Decoding]:
@@ -115,12 +123,18 @@ class MaskedSequence(Sequence):
         request = self.request
         self.passes[request.kind] += 1
         self.computed_positions += sum(len(segment.tokens) for segment in self.plan.segments)
-        self._candidates += len(request.candidates or ())
-        self._shadows += len(request.shadows.positions) if request.shadows else 0
+        if request.candidates:
+            self._candidates += len(request.candidates)
+        if request.shadows:
+            self._shadows += len(request.shadows.positions)
 
     def _extra_counts(self) -> dict[str, Any]:
-        counts = {"candidates": self._candidates, "shadows": self._shadows}
-        return counts | {"remasked": self.canvas.remasked, "edits": self.canvas.edits}
+        return {
+            "candidates": self._candidates,
+            "shadows": self._shadows,
+            "remasked": self.canvas.remasked,
+            "edits": self.canvas.edits,
+        }
 
     def _accept(self, request: object) -> None:
         if not isinstance(request, Request):
@@ -142,21 +156,23 @@ class MaskedSequence(Sequence):
         length = self._offset + self.canvas.length
         if request.kind == "refresh" and (self.cache is None or length != self._cache_length):
             self.release()
-            self.cache, self._cache_length = self._network.new_cache(length), length
+            self.cache = self._network.new_cache(length)
+            self._cache_length = length
         self.plan = self._plan(request)
 
     def _outputs(self, positions: Integers) -> Integers:
+        """The indices of the outputs that predict these positions."""
         return self._offset + positions - self._shift
 
     def _computed(self, request: Request) -> Integers:
-        """On a shifted model, the position before each wanted one is computed too."""
+        """The indices that the pass runs. A shifted model adds the one before each prediction."""
         if request.window is None:
             return np.arange(self._offset + self.canvas.length)
         if not self._shift:
             return self._offset + request.window
-        wanted = np.append(
-            request.positions, request.shadows.positions if request.shadows else NOTHING
-        )
+        wanted = request.positions
+        if request.shadows:
+            wanted = np.append(wanted, request.shadows.positions)
         return np.union1d(self._offset + request.window, self._outputs(wanted))
 
     def _plan(self, request: Request) -> PassPlan:
@@ -172,8 +188,8 @@ class MaskedSequence(Sequence):
         rows = computed.searchsorted(self._outputs(request.positions))
         shadows = request.shadows
         if shadows is None:
-            is_run = computed[-1] - computed[0] + 1 == len(computed)
-            scattered = None if is_run else computed
+            is_contiguous = computed[-1] - computed[0] + 1 == len(computed)
+            scattered = None if is_contiguous else computed
             segment = Segment(tokens, rows, int(computed[0]), cache, scattered, **limits)
             return PassPlan([segment], [request.positions], canvas)
         segment = Segment(
@@ -212,6 +228,7 @@ class MaskedSequence(Sequence):
         return {"stops": np.full(len(computed), length)} if is_cut else {}
 
     def _visible(self, request: Request, computed: Integers, keys: int) -> Flags:
+        """The request's rule as a matrix of tokens by keys."""
         shadows = request.shadows.positions if request.shadows else NOTHING
 
         def described(real: Integers, shape: tuple[int, int]) -> Tokens:
@@ -220,12 +237,15 @@ class MaskedSequence(Sequence):
             return Tokens(read_only(positions.reshape(shape)), read_only(numbers.reshape(shape)))
 
         assert request.sees
-        query, key = described(computed, (-1, 1)), described(np.arange(keys), (1, -1))
-        shape, seen = (query.position.size, key.position.size), np.asarray(request.sees(query, key))
+        query = described(computed, (-1, 1))
+        key = described(np.arange(keys), (1, -1))
+        seen = np.asarray(request.sees(query, key))
         if seen.dtype != bool:
             raise DecodeError("its attention rule must return true or false for each pair")
+        shape = (query.position.size, key.position.size)
         visible = np.broadcast_to(seen, shape) & (key.position < self.canvas.length)
-        if not (sees_any := visible.any(axis=1)).all():
+        sees_any = visible.any(axis=1)
+        if not sees_any.all():
             blind = query.position[~sees_any][0, 0]
             raise DecodeError(f"its attention rule lets position {blind} see nothing")
         return visible
@@ -233,27 +253,32 @@ class MaskedSequence(Sequence):
     def _plan_candidates(
         self, request: Request, candidates: list[Placed], whole: Integers, computed: Integers
     ) -> PassPlan:
-        parts, segments = [], []
+        parts = []
+        segments = []
         for candidate in candidates:
             tokens = whole.copy()
             tokens[self._offset + candidate.positions] = candidate.tokens
-            parts.append(read_only(np.setdiff1d(request.positions, candidate.positions)))
-            if len(parts[-1]):
-                rows = computed.searchsorted(self._outputs(parts[-1]))
+            masks_left = read_only(np.setdiff1d(request.positions, candidate.positions))
+            parts.append(masks_left)
+            if len(masks_left):
+                rows = computed.searchsorted(self._outputs(masks_left))
                 segments.append(Segment(tokens[computed], rows))
-        if request.window is None:
-            return PassPlan(segments, parts, whole[self._offset :])
-        # All candidates read one cache. None writes to it, and none sees another.
-        count, size = len(segments), len(computed)
-        is_lent = np.arange(self._cache_length) < len(whole)
-        is_lent[computed] = False
-        own = np.arange(count).repeat(size)
-        joined = Segment(
-            np.concatenate([segment.tokens for segment in segments]),
-            np.concatenate([segment.rows + at * size for at, segment in enumerate(segments)]),
+        if request.window is not None:
+            segments = [self._over_one_cache(segments, computed)]
+        return PassPlan(segments, parts, whole[self._offset :])
+
+    def _over_one_cache(self, candidates: list[Segment], computed: Integers) -> Segment:
+        """All candidates read one cache. None writes to it, and none sees another."""
+        tokens = np.concatenate([candidate.tokens for candidate in candidates])
+        sees_cached = np.arange(self._cache_length) < self._offset + self.canvas.length
+        sees_cached[computed] = False
+        candidate_of_token = np.arange(len(candidates)).repeat(len(computed))
+        sees_computed = candidate_of_token[:, None] == candidate_of_token
+        return Segment(
+            tokens,
+            np.concatenate(wanted_rows(candidates)),
             cache=self.cache,
-            scattered=np.tile(computed, count),
-            extra=count * size,
-            visible=np.hstack([np.tile(is_lent, (count * size, 1)), own[:, None] == own]),
+            scattered=np.tile(computed, len(candidates)),
+            extra=len(tokens),
+            visible=np.hstack([np.tile(sees_cached, (len(tokens), 1)), sees_computed]),
         )
-        return PassPlan([joined], parts, whole[self._offset :])

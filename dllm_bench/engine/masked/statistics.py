@@ -19,7 +19,8 @@ from dllm_bench.models.devices.hardware import to_device
 STRETCH = 256
 LOWEST_GAP = -80.0  # exp() of a lower logit gap is negligible but slow, and -inf would give NaN
 # Rows are reduced in chunks of this many values, so there is never an fp32 copy of all the logits.
-VALUES_IN_CPU_CACHE, VALUES_ON_A_GPU = 1 << 17, 1 << 25
+VALUES_IN_CPU_CACHE = 1 << 17
+VALUES_ON_A_GPU = 1 << 25
 
 
 def best_stretches(logits: Tensor, count: int) -> Tensor:
@@ -58,14 +59,14 @@ class Distribution:
         self._held_tokens = held_tokens
         values = VALUES_IN_CPU_CACHE if logits.is_cpu and not is_static else VALUES_ON_A_GPU
         step = max(1, values // logits.shape[1])
-        self._chunks = [slice(at, at + step) for at in range(0, len(logits), step)]
+        self._chunks = [slice(start, start + step) for start in range(0, len(logits), step)]
         self.logits = logits.index_fill_(1, banned, -torch.inf)
         self._precision = torch.promote_types(logits.dtype, torch.float32)
         if logits.is_cpu and logits.shape[1] >= 16 * STRETCH:
             columns = best_stretches(logits, 2)
             self._candidates = logits.gather(1, columns).to(self._precision)
-            self.top_logit, at = self._candidates.max(dim=1)
-            self.top_token = columns.gather(1, at[:, None])[:, 0]
+            self.top_logit, best = self._candidates.max(dim=1)
+            self.top_token = columns.gather(1, best[:, None])[:, 0]
         else:
             self._candidates = logits
             top_logit, self.top_token = logits.max(dim=1)
@@ -92,7 +93,9 @@ class Distribution:
         if decoder.top_p:
             total = mass.gather(1, (mass < decoder.top_p * total).sum(dim=1, keepdim=True))
         index = (mass <= uniform[:, None] * total).sum(dim=1, keepdim=True)
-        return (index if order is None else order.gather(1, index))[:, 0]
+        if order is not None:
+            index = order.gather(1, index)
+        return index[:, 0]
 
     def _sums(self, is_weighted: bool) -> list[Tensor]:
         """The sum of exp(gap) over all but the top token, and optionally of gap * exp(gap)."""
@@ -100,8 +103,11 @@ class Distribution:
         for rows in self._chunks:
             gaps = self._gaps(rows).clamp_min_(LOWEST_GAP)
             others = gaps.exp() if is_weighted else gaps.exp_()
-            sums = [others.scatter_(1, self.top_token[rows, None], 0.0).sum(dim=1)]
-            pieces.append([*sums, others.mul_(gaps).sum(dim=1)] if is_weighted else sums)
+            others.scatter_(1, self.top_token[rows, None], 0.0)
+            sums = [others.sum(dim=1)]
+            if is_weighted:
+                sums.append(others.mul_(gaps).sum(dim=1))
+            pieces.append(sums)
         return [torch.cat(parts).double() for parts in zip(*pieces, strict=True)]
 
     @cached_property
@@ -122,8 +128,8 @@ class Distribution:
         return gap.exp() / (1 + self._others_sum)
 
     def probability(self, rows: Tensor, tokens: Tensor) -> Tensor:
-        own = self.logits[rows, tokens].double() - self.top_logit[rows]
-        return own.exp() / (1 + self._others_sum[rows])
+        gap = self.logits[rows, tokens].double() - self.top_logit[rows]
+        return gap.exp() / (1 + self._others_sum[rows])
 
     @property
     def entropy(self) -> Tensor:
@@ -155,10 +161,13 @@ class Statistics:
         hidden: Tensor | None = None,
     ) -> None:
         self._distribution: Distribution | None = distribution
-        self._read, self._clock, self._hidden = read, clock, hidden
+        self._read = read
+        self._clock = clock
+        self._hidden = hidden
         self._columns: dict[str, Floats] = {}
         # Entropy first, since its pass over the logits serves the others too.
-        self._transfer(["token", "top_logit", *sorted(read, key="entropy".__ne__)])
+        names = sorted(read, key=lambda name: name != "entropy")
+        self._transfer(["token", "top_logit", *names])
         self.tokens = self._columns["token"].astype(np.int64)
         self.is_finite = np.isfinite(self._columns["top_logit"])
 
@@ -190,7 +199,8 @@ class Statistics:
 
     def release(self) -> None:
         """Free the logits before the next pass makes its own."""
-        self._distribution = self._hidden = None
+        self._distribution = None
+        self._hidden = None
 
     def _transfer(self, names: list[str]) -> None:
         distribution = self._current(names[0])

@@ -20,8 +20,8 @@ class Block:
     time: int
     signal: Any = None  # for self-conditioning; it stays on the device
     history: list[Integers] = field(default_factory=list)  # the top tokens of earlier passes
-    accepted: Flags | None = None  # by the last pass
-    accepted_before: Flags | None = None  # by the one before it
+    accepted: Flags | None = None  # the positions that the last pass accepted
+    accepted_before: Flags | None = None  # those that the pass before it accepted
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,12 @@ class BlockCanvas(Guarded):
         end_ids: tuple[int, ...],
         random_for_block: Callable[[int], np.random.Generator],
     ) -> None:
-        self.length, self.block_size = length, block_size
+        self.length = length
+        self.block_size = block_size
         self.live: list[Block] = []  # the first is the current block
         self.committed = 0
-        self._vocabulary, self._end_ids = vocabulary, end_ids
+        self._vocabulary = vocabulary
+        self._end_ids = end_ids
         self._random_for_block = random_for_block
         self._tokens = np.full(length, end_ids[0], dtype=np.int64)
 

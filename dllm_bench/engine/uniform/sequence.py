@@ -96,7 +96,8 @@ class UniformSequence(Sequence):
         super().advance(reply)
 
     def _count_pass(self) -> None:
-        live, first = len(self.canvas.live), self.canvas.committed // self.canvas.block_size
+        live = len(self.canvas.live)
+        first = self.canvas.committed // self.canvas.block_size
         self.passes["denoise"] += 1
         self._widths[str(live)] += 1
         self.computed_positions += live * self.canvas.block_size
@@ -136,11 +137,15 @@ class UniformSequence(Sequence):
                 raise DecodeError("it gave a signal that lacks a prediction's shape or device")
 
     def _extra_counts(self) -> dict[str, Any]:
-        tokens, size = self.canvas.final_tokens(), self.canvas.block_size
+        tokens = self.canvas.final_tokens()
         answer = tokens[: answer_length(tokens, self._card.end_ids) + 1]
-        starts = range(0, self.canvas.committed, size)
+        size = self.canvas.block_size
+        blocks = [
+            self._records[start // size].counts(answer[start : start + size])
+            for start in range(0, self.canvas.committed, size)
+        ]
         return {
             "encoder_passes": dict(self.encoder_passes),
             "passes_by_width": dict(self._widths),
-            "blocks": [self._records[at // size].counts(answer[at : at + size]) for at in starts],
+            "blocks": blocks,
         }
