@@ -63,9 +63,11 @@ class EbDecode(Blockwise):
 
     def settled(self, prediction: Prediction, block: Integers) -> Generator[Any, Any, Prediction]:
         """The positions that are confident, or final by LPS; if there is none, the best one."""
+        if len(prediction) == 1:
+            return prediction
         score = prediction.score()
         is_chosen = score >= self.threshold
-        if self.lps:
+        if self.lps and not is_chosen.all():
             is_final = yield from self._is_final.in_batch(prediction, block)
             is_chosen |= is_final & np.isfinite(score)
         return prediction[is_chosen] if is_chosen.any() else prediction.best(1)

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 Result = TypeVar("Result")
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     """One item's share of a batched call, which its decoder yields between two passes."""
 
     function: Callable[[list[Any]], list[Any]]

@@ -17,16 +17,19 @@ def read_only(array: Array) -> Array:
 
 
 def integers(values: ArrayLike, what: str) -> Integers:
-    """A copy. Whole floats count too, since numpy makes those of an empty list and others."""
-    array = np.asarray(values).ravel()
+    """Whole floats count too, since numpy makes those when it joins an empty list to others."""
+    array = np.asarray(values)
+    if array.ndim == 1 and array.dtype == np.int64:
+        return array
     if array.dtype.kind not in "iu" and (array.dtype.kind != "f" or (array % 1).any()):
         raise DecodeError(f"it gave {what} that are not a list of whole numbers")
-    return array.astype(np.int64)
+    return array.astype(np.int64).ravel()
 
 
 def are_below(values: Integers, stop: int) -> bool:
-    """Whether all lie in range(stop). As unsigned numbers, negative ones are huge."""
-    return not len(values) or values.view(np.uint64).max() < stop
+    """Whether all lie in range(stop). On a pass's few numbers, Python is faster than numpy."""
+    numbers = values.tolist()
+    return not numbers or (min(numbers) >= 0 and max(numbers) < stop)
 
 
 def checked_tokens(values: ArrayLike, count: int, vocabulary: int, verb: str = "wrote") -> Integers:
@@ -47,7 +50,7 @@ class Guarded:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.engine_attributes and name in vars(self):
             raise DecodeError(f"it set canvas.{name}, which only the engine may change")
-        super().__setattr__(name, value)
+        object.__setattr__(self, name, value)
 
     def _update(self, **values: int) -> None:
         vars(self).update(values)

@@ -87,7 +87,7 @@ class Engine:
         """Run passes until some prompts end, and return those, or [] if no prompt is left."""
         ended: list[Finished] = []
         while self._has_work and not ended:
-            ended = self._step()
+            ended = self.step()
         return ended
 
     def warm_up(self, prompt: Prompt) -> None:
@@ -97,7 +97,7 @@ class Engine:
         """
         self.add(prompt)
         for _ in range(WARM_UP_PASSES):
-            for _, outcome in self._step():
+            for _, outcome in self.step():
                 if isinstance(outcome, DecodeError):
                     self._failed_in_warm_up[prompt.id] = outcome
             if not self._has_work:
@@ -108,8 +108,8 @@ class Engine:
     def _has_work(self) -> bool:
         return bool(self._waiting or self._active)
 
-    def _step(self) -> list[Finished]:
-        """Fill the batch, and run one pass."""
+    def step(self) -> list[Finished]:
+        """Fill the batch, run one pass, and return the prompts that have ended."""
         if self._resets != self._model_resets():
             self._restart()
         while self._waiting and len(self._active) < self._capacity:

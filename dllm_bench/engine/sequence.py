@@ -65,6 +65,7 @@ class Sequence(ABC):
         self.tracer = Tracer(settings.gen_length) if trace else None
         self.is_done = False
         self._decoding: Any = None  # the decoder's generator
+        self._turn = Turn(decoder.max_seconds_between_passes)
         self.seconds = 0.0
         self.decode_seconds = 0.0
         self.model_seconds = 0.0
@@ -102,12 +103,7 @@ class Sequence(ABC):
 
     def advance(self, reply: object) -> None:
         """Send the decoder its reply (None to start it), and store its next request."""
-        with self._decoders_turn():
-            if reply is None:
-                self._start()
-            else:
-                self._count_pass()
-            self._resume(reply)
+        self._take_turn(self._start if reply is None else self._answer, reply)
 
     def blame(self, error: BaseException) -> DecodeError:
         """The item's error, for an exception that its decoder raised or provoked."""
@@ -117,20 +113,25 @@ class Sequence(ABC):
             places = definition_of(self._decode)
         return decoder_failure(decoder, error, places)
 
-    @contextmanager
-    def _decoders_turn(self) -> Iterator[None]:
+    def _take_turn(self, step: Callable[[Any], None], value: object) -> None:
+        """Run a step of the decoder, which is to blame for what goes wrong in it."""
         try:
-            with Turn(self._decoder.max_seconds_between_passes):
-                yield
+            with self._turn:
+                step(value)
         except DECODER_FAULTS as error:
             if is_machine_fault(error):
                 raise
             raise self.blame(error) from error
 
-    def _start(self) -> None:
+    def _start(self, _: None) -> None:
         self._decoding = self._decode(self.canvas)
         if not isinstance(self._decoding, Generator):
             raise DecodeError("its method must be a generator, which yields each request")
+        self._resume(None)
+
+    def _answer(self, reply: object) -> None:
+        self._count_pass()
+        self._resume(reply)
 
     def _resume(self, value: object) -> None:
         try:

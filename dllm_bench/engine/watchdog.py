@@ -20,7 +20,7 @@ class Stuck(BaseException):
 
 
 class Turn:
-    """A stretch of a decoder's code. Python can interrupt it only in the main thread."""
+    """Encloses each stretch of a decoder's code. Python can interrupt only the main thread."""
 
     running: "Turn | None" = None
 
@@ -28,10 +28,12 @@ class Turn:
         self._max_seconds = max_seconds
         self._first_seen: float | None = None
         self._is_watched = threading.current_thread() is threading.main_thread()
+        if self._is_watched:
+            start_watching()
 
     def __enter__(self) -> None:
         if self._is_watched:
-            start_watching()
+            self._first_seen = None
             Turn.running = self
 
     def __exit__(self, *_: object) -> None:

@@ -28,13 +28,10 @@ class BlockSelector(nn.Module):
         self.head = nn.Linear(128, 1)
 
     def forward(self, entropy: Tensor, embeddings: Tensor, padding: Tensor | None = None) -> Tensor:
-        hidden = self.embed(entropy, embeddings) + self.position[: entropy.shape[1]]
-        return self.head(self.encoder(hidden, src_key_padding_mask=padding))[..., 0]
-
-    def embed(self, entropy: Tensor, embeddings: Tensor) -> Tensor:
         """`entropy` is divided by ln V. `embeddings` are the model's own, for the top tokens."""
         features = torch.cat([self.entropy(entropy[..., None]), self.token(embeddings)], dim=-1)
-        return self.fuse(features)
+        hidden = self.fuse(features) + self.position[: entropy.shape[1]]
+        return self.head(self.encoder(hidden, src_key_padding_mask=padding))[..., 0]
 
 
 class PositionSelector(nn.Module):

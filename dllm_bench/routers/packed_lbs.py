@@ -39,14 +39,27 @@ class Layer:
 
 class PackedLbs:
     def __init__(self, network: BlockSelector) -> None:
-        self._network = network
+        first, _, second, norm = network.entropy
+        assert isinstance(first, nn.Linear) and isinstance(second, nn.Linear)
+        assert isinstance(norm, nn.LayerNorm)
+        self._entropy_in = (first.weight, first.bias)
+        self._entropy_out = (second.weight, second.bias)
+        self._entropy_norm = (norm.normalized_shape, norm.weight, norm.bias)
+        # The fusing layer is split by its two inputs, and the token's layer folded into its part.
+        self._from_entropy, from_token = network.fuse.weight.T.chunk(2)
+        self._from_embedding = network.token.weight.T @ from_token
+        self._position = network.position.detach()
         self._layers = [Layer(layer) for layer in network.encoder.layers]
+        self._head = (network.head.weight, network.head.bias)
 
     def __call__(self, entropy: Tensor, embeddings: Tensor, lengths: list[int]) -> Tensor:
         """A logit for each row. `lengths` says how many of the rows are each item's."""
-        network = self._network
-        positions = torch.cat([network.position[:length] for length in lengths])
-        hidden = network.embed(entropy, embeddings) + positions
+        features = functional.gelu(functional.linear(entropy.unsqueeze(1), *self._entropy_in))
+        features = functional.linear(features, *self._entropy_out)
+        features = torch.layer_norm(features, *self._entropy_norm)
+        hidden = torch.cat([self._position[:length] for length in lengths])
+        hidden.addmm_(features, self._from_entropy)
+        hidden.addmm_(embeddings, self._from_embedding)
         for layer in self._layers:
             hidden = layer(hidden, lengths)
-        return network.head(hidden).flatten()
+        return functional.linear(hidden, *self._head).flatten()

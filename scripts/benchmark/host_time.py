@@ -5,10 +5,10 @@ What a GPU would compute is taken out, but its launches are kept: the layers do 
 drawn over a few tokens in as many chunks as LLaDA's need, and LBS runs on one position an item.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from itertools import count
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -22,20 +22,18 @@ import torch
 from torch import Tensor
 
 from dllm_bench.api import load_decoder, load_model
-from dllm_bench.engine.decoder import BaseDecoder
 from dllm_bench.engine.loop import Engine
 from dllm_bench.engine.masked import device_rows, statistics
 from dllm_bench.engine.results import Prompt
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.errors import DecodeError
-from dllm_bench.models.model import MaskedModel
-from dllm_bench.models.segment import Segment
+from dllm_bench.models.model import MaskedModel, Model
 from dllm_bench.models.static.masked import StaticTransformer
 from dllm_bench.routers.networks import BlockSelector, PositionSelector
 from dllm_bench.routers.packed_lbs import PackedLbs
 from dllm_bench.routers.storage import router_path, save_router
 from scripts.benchmark import shapes
-from scripts.benchmark.timing import OwnTime, Samples, Timer, ratios, section, summarised
+from scripts.benchmark.timing import Samples, ratios, section, summarised
 
 CPU = torch.device("cpu")
 SHAPE = replace(shapes.LLADA, vocabulary=8, width=8, layers=1, heads=1, kv_heads=1, ffn_width=8)
@@ -43,7 +41,9 @@ END, MASK, WORD = 0, 1, 2
 SIZES = ((100, 256), (1000, 512))  # of a prompt and its canvas
 BATCHES = (1, 16)
 MAX_ROWS = 1 << 15  # of one pass
-PASSES = 48  # of each decoder in a round, which is several blocks
+# A machine's speed drifts, so the decoders take many short turns in each round.
+TURNS = 8
+PASSES = 6  # of a turn, after one that is not timed
 SURE_SHARE = 0.25  # of the predictions, which gives Fast-dLLM a TPF of about 3
 MIN_BLOCK, MAX_BLOCK = 8, 64  # of the blocks that LBS chooses
 BASELINE = "Fast-dLLM, dual cache"
@@ -58,27 +58,16 @@ JUDGED = ("EB-Decode, dual cache", "EB-Decode, prefix cache", "WINO")
 Measured = dict[tuple[int, int, int], dict[str, Samples]]  # by prompt, canvas and batch
 
 
-class Enough(BaseException):
-    """Ends a round. The engine would take an Exception for the model's fault."""
-
-
 class IdleNetwork(StaticTransformer):
-    """It prepares each pass as the static pass does, computes nothing, and notes the time."""
+    """It prepares each pass as the static pass does, but computes nothing."""
 
     def __init__(self) -> None:
         super().__init__(shapes.random_network(SHAPE, CPU, torch.float32))
-        self.starts: list[float] = []  # the CPU time at which each pass began
         self._random = np.random.default_rng(0)
         self._hidden_states = torch.zeros(MAX_ROWS, SHAPE.width)
         self._logits = torch.zeros(MAX_ROWS, SHAPE.vocabulary)
         is_sure = self._random.random(len(self._logits)) < SURE_SHARE
         self._logits[:, WORD] = torch.from_numpy(np.where(is_sure, 6.0, 1.0))
-
-    def hidden(self, segments: Sequence[Segment]) -> Tensor:
-        self.starts.append(thread_time())
-        if len(self.starts) > PASSES:
-            raise Enough
-        return super().hidden(segments)
 
     def head(self, hidden: Tensor) -> Tensor:
         first = self._random.integers(len(self._logits) - len(hidden))
@@ -88,8 +77,8 @@ class IdleNetwork(StaticTransformer):
         return self._hidden_states[: shape.tokens]
 
 
-def idle_model() -> MaskedModel:
-    tiny = load_model("tiny_masked", "cpu")
+def idle_model(tiny: Model) -> MaskedModel:
+    """It has the tiny model's tokenizer."""
     assert isinstance(tiny, MaskedModel)
     card = replace(tiny.card, vocabulary=SHAPE.vocabulary, mask_id=MASK, end_ids=(END,))
     return MaskedModel(card, (CPU,), torch.float32, IdleNetwork())
@@ -121,7 +110,7 @@ def without_device_arithmetic() -> Iterator[None]:
         yield
 
 
-def write_routers(model: MaskedModel, folder: Path, length: int) -> None:
+def write_routers(model: Model, folder: Path, length: int) -> None:
     """Their weights are random, so LPS gets a threshold that it never reaches."""
     header = {
         "model_revision": model.card.checkpoint.revision,
@@ -135,33 +124,50 @@ def write_routers(model: MaskedModel, folder: Path, length: int) -> None:
     save_router(router_path(folder, "lps", length), PositionSelector(), lps_header)
 
 
-def seconds_between_passes(
-    model: MaskedModel, decoder: BaseDecoder, prompt: int, canvas: int, batch: int
-) -> OwnTime:
-    """The mean, so that a rare but slow pass counts. The first pass starts every item."""
-    network: Any = model.network
-    network.starts.clear()
-    settings = EngineSettings(gen_length=canvas, batch_size=batch)
-    engine = Engine(model, decoder, settings)
-    prompts = [Prompt(str(index), [WORD] * (prompt - index % 16)) for index in range(4 * batch)]
-    with suppress(Enough):
-        for _, outcome in engine.run(prompts):
+class EndlessRun:
+    """One decoder's engine, whose batch is always full."""
+
+    def __init__(self, engine: Engine, prompt: int, batch: int) -> None:
+        self._engine = engine
+        self._prompts = (Prompt(str(index), [WORD] * (prompt - index % 16)) for index in count())
+        for _ in range(batch):
+            engine.add(next(self._prompts))
+
+    def turn(self) -> float:
+        """The mean seconds of its next passes. A mean lets a rare but slow pass count."""
+        self._step()  # another decoder's turn has emptied the processor's caches
+        started = thread_time()
+        for _ in range(PASSES):
+            self._step()
+        return (thread_time() - started) / PASSES
+
+    def _step(self) -> None:
+        for _, outcome in self._engine.step():
             if isinstance(outcome, DecodeError):
                 raise outcome
-    return OwnTime((network.starts[-1] - network.starts[1]) / (PASSES - 1))
+            self._engine.add(next(self._prompts))
+
+
+def endless_runs(prompt: int, canvas: int, batch: int) -> dict[str, EndlessRun]:
+    tiny = load_model("tiny_masked", "cpu")
+    settings = EngineSettings(gen_length=canvas, batch_size=batch)
+    runs = {}
+    with TemporaryDirectory() as folder:
+        write_routers(tiny, Path(folder), canvas)
+        for label, (name, options) in DECODERS.items():
+            routers = {"routers": folder} if name == "eb_decode" else {}
+            engine = Engine(idle_model(tiny), load_decoder(name, **options, **routers), settings)
+            runs[label] = EndlessRun(engine, prompt, batch)
+    return runs
 
 
 def host_times(prompt: int, canvas: int, batch: int, rounds: int) -> dict[str, Samples]:
-    """By decoder, in seconds. The decoders take turns in each round."""
-    model = idle_model()
-    with TemporaryDirectory() as folder, without_device_arithmetic():
-        write_routers(model, Path(folder), canvas)
-        cases = {}
-        for label, (name, options) in DECODERS.items():
-            routers = {"routers": folder} if name == "eb_decode" else {}
-            decoder = load_decoder(name, **options, **routers)
-            cases[label] = partial(seconds_between_passes, model, decoder, prompt, canvas, batch)
-        return Timer(CPU, rounds).in_turn(cases)
+    """By decoder, the seconds of a pass in each round. A first turn warms up, and is dropped."""
+    runs = endless_runs(prompt, canvas, batch)
+    with without_device_arithmetic():
+        turns = [[run.turn() for run in runs.values()] for _ in range(1 + rounds * TURNS)]
+    by_round = np.reshape(turns[1:], (rounds, TURNS, len(runs))).mean(axis=1)
+    return dict(zip(runs, by_round.T.tolist(), strict=True))
 
 
 def measured(rounds: int) -> Measured:

@@ -6,12 +6,13 @@ from scripts.benchmark import host_time
 
 def test_it_measures_each_decoder_with_its_real_router(monkeypatch):
     monkeypatch.setattr(host_time, "SIZES", ((20, 256),))
-    monkeypatch.setattr(host_time, "BATCHES", (2,))
-    monkeypatch.setattr(host_time, "PASSES", 4)
+    monkeypatch.setattr(host_time, "BATCHES", (4,))
+    monkeypatch.setattr(host_time, "TURNS", 1)
+    monkeypatch.setattr(host_time, "PASSES", 1)
     items, real = [], HostLps.__call__
     monkeypatch.setattr(HostLps, "__call__", lambda *a: items.append(len(a[2])) or real(*a))
     results = host_time.measured(rounds=1)
-    assert sum(items) == 2 * 4 * 2 * 2  # items, passes, caches, and the round with its warm-up
+    assert sum(items) == 4 * 2 * 2 * 2  # items, passes of a turn, turns, and caches
     assert all(label in host_time.table(results) for label in host_time.DECODERS)
 
 

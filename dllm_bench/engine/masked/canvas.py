@@ -125,7 +125,7 @@ class Canvas(Guarded):
         The reply is a list of predictions, each for the masks among `within` that its candidate
         leaves. The canvas and its stored keys and values do not change.
         """
-        placed = [self._placed(candidate) for candidate in candidates]
+        placed = [self._placed(candidate).frozen() for candidate in candidates]
         masks = read_only(self.masks(within))
         if all(np.isin(masks, candidate.positions).all() for candidate in placed):
             raise DecodeError("it gave no candidate that leaves a mask to predict")
@@ -140,7 +140,7 @@ class Canvas(Guarded):
     def commit(self, prediction: Writing) -> None:
         """Write tokens at masked positions."""
         positions, tokens = self._placed(prediction)
-        if has_repeats(positions) or (self._tokens[positions] != self.mask_id).any():
+        if has_repeats(positions) or np.count_nonzero(self._tokens[positions] != self.mask_id):
             raise DecodeError("it committed a position twice")
         self._tokens[positions] = tokens
         self._update(committed=self.committed + len(positions))
@@ -190,9 +190,8 @@ class Canvas(Guarded):
         if isinstance(within, range) and within.step == 1:
             positions = np.arange(within.start, within.stop)
         else:
-            positions = integers(within, "positions")
-            positions.sort()
-            if has_repeats(positions):
+            positions = integers(within, "positions").copy()
+            if np.count_nonzero(positions[1:] <= positions[:-1]):
                 positions = np.unique(positions)
         if len(positions) and not first <= positions[0] <= positions[-1] < self.length:
             raise DecodeError(f"it named positions outside the canvas of {self.length}")
@@ -201,7 +200,7 @@ class Canvas(Guarded):
     def _window(self, window: Positions, needed: Integers) -> Integers:
         positions = self._positions(window, first=-len(self.prompt_ids))
         indices = positions.searchsorted(needed)
-        if indices.max() >= len(positions) or (positions[indices] != needed).any():
+        if not len(positions) or np.count_nonzero(positions.take(indices, mode="clip") != needed):
             raise DecodeError("its window must hold the positions asked for")
         return read_only(positions)
 
@@ -209,13 +208,12 @@ class Canvas(Guarded):
         if isinstance(shadows, Prediction | tuple):
             placed = self._placed(shadows, may_be_mask=True)
         elif isinstance(shadows, range) and shadows.step == 1:  # the usual case, which is faster
-            positions = read_only(self._positions(shadows))
-            placed = Placed(positions, read_only(np.full(len(positions), self.mask_id)))
+            placed = Placed(self._positions(shadows), np.full(len(shadows), self.mask_id))
         else:
             placed = self._placed((shadows, self.mask_id), may_be_mask=True)
         if not len(placed.positions):
             raise DecodeError("it gave an empty list of shadows")
-        return placed
+        return placed.frozen()
 
     def _placed(self, writing: Writing, may_be_mask: bool = False) -> Placed:
         """A prediction is checked as a pair is: a decoder can make one, or keep one too long."""
@@ -229,7 +227,7 @@ class Canvas(Guarded):
             raise DecodeError(f"it named positions outside the canvas of {self.length}")
         if not may_be_mask and self.mask_id in tokens.tolist():
             raise DecodeError("it wrote the mask token")
-        return Placed(read_only(positions), read_only(tokens))
+        return Placed(positions, tokens)
 
     def _check_revision(self, positions: Integers, verb: str) -> None:
         if not self.revises:

@@ -42,7 +42,7 @@ def reply_to(
 ) -> Prediction | list[Prediction]:
     def part(index: int, shadows: Prediction | None = None) -> Prediction:
         rows = ranges[index]
-        if not statistics.is_finite[rows].all():
+        if not statistics.are_all_finite and not statistics.is_finite[rows].all():
             raise DecodeError(BAD_LOGITS)
         positions = sequence.plan.parts[index]
         tokens = read_only(statistics.tokens[rows])

@@ -39,7 +39,7 @@ class Prediction:
 
     def __getitem__(self, index: ArrayLike | slice) -> Self:
         """A part of the prediction, chosen as in numpy."""
-        kept = np.atleast_1d(np.arange(len(self))[index])  # type: ignore[index]
+        kept = np.arange(len(self.positions))[index].reshape(-1)  # type: ignore[index]
         return type(self)(
             read_only(self.positions[kept]),
             read_only(self.tokens[kept]),

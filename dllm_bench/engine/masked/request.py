@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from dllm_bench.engine.arrays import Flags, Integers
+from dllm_bench.engine.guards import read_only
 
 PassKind = Literal["full", "refresh", "cached"]
 
@@ -16,6 +17,10 @@ class Placed(NamedTuple):
 
     positions: Integers
     tokens: Integers
+
+    def frozen(self) -> "Placed":
+        """A read-only copy, for the engine to keep."""
+        return Placed(read_only(self.positions.copy()), read_only(self.tokens.copy()))
 
 
 class Tokens(NamedTuple):

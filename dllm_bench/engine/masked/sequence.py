@@ -76,8 +76,7 @@ class MaskedSequence(Sequence):
     def receive(self, result: object) -> None:
         """Send the decoder the result of its batched call."""
         self.call = None
-        with self._decoders_turn():
-            self._resume(result)
+        self._take_turn(self._resume, result)
 
     def release(self) -> None:
         super().release()
@@ -122,7 +121,8 @@ class MaskedSequence(Sequence):
     def _count_pass(self) -> None:
         request = self.request
         self.passes[request.kind] += 1
-        self.computed_positions += sum(len(segment.tokens) for segment in self.plan.segments)
+        for segment in self.plan.segments:
+            self.computed_positions += len(segment.tokens)
         if request.candidates:
             self._candidates += len(request.candidates)
         if request.shadows:

@@ -170,6 +170,7 @@ class Statistics:
         self._transfer(["token", "top_logit", *names])
         self.tokens = self._columns["token"].astype(np.int64)
         self.is_finite = np.isfinite(self._columns["top_logit"])
+        self.are_all_finite = bool(self.is_finite.all())
 
     def column(self, name: str) -> Floats:
         if name not in self._columns:

@@ -100,7 +100,7 @@ class BlockCanvas(Guarded):
 
     def block_tokens(self, tokens: Integers) -> Integers:
         """A copy of `tokens`, if they can be a block's."""
-        return checked_tokens(tokens, self.block_size, self._vocabulary)
+        return checked_tokens(tokens, self.block_size, self._vocabulary).copy()
 
     def answer_is_final(self) -> bool:
         return answer_length(self._tokens, self._end_ids) < self.committed
