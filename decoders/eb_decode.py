@@ -37,12 +37,14 @@ class EbDecode(Blockwise):
             # The pass that chooses the next block also makes that block's first commits.
             masks = yield canvas.predict(refresh=self.needs_cache)
             block = yield from self.choose_block(canvas, masks)
-            chosen = yield from self.settled(masks.at(block), block)
-            canvas.commit(chosen)
-            while canvas.has_masks(block):
-                prediction = yield canvas.predict(block, window=self.window(canvas, block))
+            window = self.window(canvas, block)
+            prediction = masks.at(block)
+            while True:
                 chosen = yield from self.settled(prediction, block)
                 canvas.commit(chosen)
+                if len(chosen) == len(prediction):  # the block is full
+                    break
+                prediction = yield canvas.predict(block, window=window)
 
     def choose_block(self, canvas: Canvas, masks: Prediction) -> Generator[Any, Any, Integers]:
         """The positions of the next block, which may have gaps."""
@@ -67,10 +69,10 @@ class EbDecode(Blockwise):
             return prediction
         score = prediction.score()
         is_chosen = score >= self.threshold
-        if self.lps and not is_chosen.all():
+        if self.lps and np.count_nonzero(is_chosen) < len(prediction):
             is_final = yield from self._is_final.in_batch(prediction, block)
             is_chosen |= is_final & np.isfinite(score)
-        return prediction[is_chosen] if is_chosen.any() else prediction.best(1)
+        return prediction[is_chosen] if np.count_nonzero(is_chosen) else prediction.best(1)
 
     def find_routers(self, card: "decoder_api.ModelCard", gen_length: int) -> dict[str, Any]:
         routers = {}

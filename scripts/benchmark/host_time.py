@@ -88,15 +88,16 @@ def idle_model(tiny: Model) -> MaskedModel:
 def without_device_arithmetic() -> Iterator[None]:
     real_lbs = PackedLbs.__call__
     random = Random(0)
+    logits = np.where(np.arange(MAX_ROWS) < MAX_BLOCK, 1, -1).astype(np.float32)
 
     def drawn_lbs(
         lbs: PackedLbs, entropy: Tensor, embeddings: Tensor, lengths: list[int]
     ) -> Tensor:
         items = len(lengths)
         real_lbs(lbs, entropy[:items], embeddings[:items], [1] * items)
-        blocks = [random.randint(MIN_BLOCK, MAX_BLOCK) for _ in lengths]
-        leads = [block - np.arange(length) for block, length in zip(blocks, lengths, strict=True)]
-        return torch.from_numpy(np.concatenate(leads, dtype=np.float32))
+        starts = [MAX_BLOCK - random.randint(MIN_BLOCK, MAX_BLOCK) for _ in lengths]
+        parts = [logits[start:][:length] for start, length in zip(starts, lengths, strict=True)]
+        return torch.from_numpy(np.concatenate(parts))
 
     def scaled(values: int) -> int:
         return values * SHAPE.vocabulary // shapes.LLADA.vocabulary
