@@ -1,4 +1,4 @@
-"""The scripted model of EB-Decode's positive control. docs/routers.md gives its rules."""
+"""The scripted model of EB-Decode's positive control. results/simulations.md has its rules."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,6 +1,6 @@
 """How often a claim gets the wrong verdict, on simulated items whose truth is known.
 
-Run as `python -m scripts.simulate_claims`. It prints the table of docs/verdicts.md.
+Run as `python -m scripts.simulate_claims`. It prints the table of results/simulations.md.
 
 A scenario draws each method's counts for each item, and hands them to the code that decides real
 claims. Its `lead` is 0 if the truth lies exactly on the claim's bound, 1 if the claim is true by

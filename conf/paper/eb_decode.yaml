@@ -98,7 +98,7 @@ ablations:
       LBS: [[86.80, 5.09, 79.68, null]]
       LBS+LPS: [[104.55, 6.14, 78.24, 0.7]]
 
-# Each compares our own runs, and the tolerances are ours. docs/verdicts.md explains the keys.
+# Each compares our own runs, and the tolerances are ours. docs/reproducing.md explains the keys.
 claims:
   - claim: EB-Decode has a higher TPS than Fast-dLLM
     published: 1.11 to 1.58 times, in 12 of 12 cells

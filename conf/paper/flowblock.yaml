@@ -1,5 +1,5 @@
 # FlowBlock, arXiv 2607.17652, which we know only at second hand. docs/reproducing.md explains the
-# keys, and docs/llada2.md lists our guesses.
+# keys, and docs/block-models.md lists our guesses.
 table1: &table1
   title: FlowBlock, Table 1
   set: {protocol: flowblock}
@@ -121,7 +121,7 @@ ablations:
     notes: *ablation_notes
   published: {}
 
-# Each compares our own runs, and the tolerance is ours. docs/verdicts.md explains the keys.
+# Each compares our own runs, and the tolerance is ours. docs/reproducing.md explains the keys.
 claims:
   - claim: FlowBlock is faster than token editing
     published: 1.47 times its TPS, by a digest of the paper; 1.19 times in B3's rerun

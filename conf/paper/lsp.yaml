@@ -144,7 +144,7 @@ calibration:
     LSP's floor was fitted to the paper's 68 passes for 128 tokens on GSM8K, using training
     questions and no accuracy. Its speed-up on GSM8K is therefore partly circular.
 
-# Each compares our own runs, and the tolerances are ours. docs/verdicts.md explains the keys.
+# Each compares our own runs, and the tolerances are ours. docs/reproducing.md explains the keys.
 claims:
   - claim: LSP is faster than Full on every task
     published: 1.22 to 3.36 times

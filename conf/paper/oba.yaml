@@ -69,7 +69,7 @@ ablations:
       No signal: [[null, null, 0.801, null, null, null]]
       Dense mask: [[20.05, null, 0.791, 80.29, 0.38, 1.70]]
 
-# Each compares our own runs, and the tolerances are ours. docs/verdicts.md explains the keys.
+# Each compares our own runs, and the tolerances are ours. docs/reproducing.md explains the keys.
 claims:
   - claim: OBA has a higher TPF than native on every benchmark
     published: 42.3% higher in the mean

@@ -1,4 +1,4 @@
-"""A paper's claims as they are stored beside its grids. docs/verdicts.md explains the keys."""
+"""A paper's claims as they are stored beside its grids. docs/reproducing.md explains the keys."""
 
 from pathlib import Path
 from typing import Literal, Self

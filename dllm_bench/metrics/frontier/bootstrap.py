@@ -1,4 +1,4 @@
-"""How fast each decoder is at the baseline's accuracy. docs/frontier.md explains the method."""
+"""How fast each decoder is at the baseline's accuracy. docs/metrics.md explains the method."""
 
 import math
 import zlib
