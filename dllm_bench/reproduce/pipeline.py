@@ -53,7 +53,7 @@ class Pipeline:
         self._options, self._tables, self._workers, self._budget = options, tables, workers, budget
         self._planner, self._folder = Planner(workers.loader), options.folder
         self._calibrations = calibrations(options)
-        self._shared = SharedRuns(self._folder)
+        self._shared = SharedRuns(self._folder, self._planner)
         self._trainings: list[Training] = []
         self._plans: dict[PlannedCell, list[RunPlan]] = {}
         self._reported_at = 0.0

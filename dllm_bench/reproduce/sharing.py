@@ -7,6 +7,7 @@ from typing import Any
 
 from dllm_bench.errors import StorageError
 from dllm_bench.hashing import digest
+from dllm_bench.runs.plan import Planner
 from dllm_bench.runs.run_plan import RunPlan
 from dllm_bench.store.folder import MANIFEST, RunFolder
 
@@ -17,7 +18,8 @@ def work_key(identity: dict[str, Any]) -> str:
 
 
 class SharedRuns:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, planner: Planner) -> None:
+        self._planner = planner
         self._homes: dict[str, tuple[Path, str]] = {}  # each run's output_dir and protocol
         for file in sorted(root.glob(f"runs/*/*/{MANIFEST}")):
             with suppress(StorageError):
@@ -33,4 +35,4 @@ class SharedRuns:
             return plan
         settings = plan.spec.settings.model_copy(update={"output_dir": str(folder)})
         names = plan.spec.names | {"protocol": protocol}
-        return replace(plan, spec=replace(plan.spec, names=names, settings=settings))
+        return self._planner.plan(replace(plan.spec, names=names, settings=settings))

@@ -35,7 +35,7 @@ def error_line(id: str, error: BenchError) -> Line:
 
 def stalled_items(timings: dict[str, Line]) -> list[str]:
     """Those with tries left. What another release or device timed is left as it is."""
-    ours = [line for line in timings.values() if line.get("release") == release()]
+    ours = [line for line in timings.values() if line["release"] == release()]
     alike = {
         line["id"]: line for line in ours if all(line.get(k) == ours[-1].get(k) for k in SETUP)
     }

@@ -10,7 +10,7 @@ from dllm_bench.runs.decoding import prompt_hash
 from dllm_bench.runs.manifest import manifest_for
 from dllm_bench.runs.run_plan import RunPlan
 from dllm_bench.store.folder import ITEMS, SAMPLES, TIMINGS, TRACES
-from dllm_bench.store.jsonl import Line
+from dllm_bench.store.jsonl import Line, read_lines
 from dllm_bench.store.writer import open_run
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,8 @@ class OpenRun:
         self.writer.append(TIMINGS, line)
 
     def replace_stalled(self, again: Line) -> None:
-        samples = self.writer.folder.read(SAMPLES)
+        # Read as they are stored, so that the other lines are written back unchanged.
+        samples = {line["id"]: line for line in read_lines(self.plan.path / SAMPLES)}
         samples[again["id"]] = self._faster(samples[again["id"]], again)
         self.writer.rewrite(SAMPLES, samples.values())
 

@@ -16,9 +16,8 @@ from dllm_bench.hashing import digest
 from dllm_bench.models.card import ModelCard
 from dllm_bench.models.loading import ModelLoader
 from dllm_bench.models.spec import ModelSpec
-from dllm_bench.runs.earlier_runs import as_stored
 from dllm_bench.runs.run_plan import RunPlan
-from dllm_bench.runs.stored_models import StoredModels
+from dllm_bench.runs.stored_runs import StoredRuns
 from dllm_bench.tasks.base import Selection
 
 logger = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ class Planner:
 
     def __init__(self, loader_for: Callable[[ModelSpec], ModelLoader] | None = None) -> None:
         self.loader = loader_for or cache(ModelLoader)
-        self.stored = cache(StoredModels)  # by folder, as it was before the command
+        self.stored = cache(StoredRuns)  # by folder, as it was before the command
         self._selections: dict[str, Selection] = {}
         self._prompts: dict[tuple[ModelSpec, int], list[Prompt]] = {}
 
@@ -61,11 +60,11 @@ class Planner:
         prompts, loader = self.prompts(spec), self.loader(spec.model)
         stored = self.stored(Path(spec.settings.output_dir).expanduser())
         name = spec.names["model"]
-        label = stored.label(name, is_checkpoint(name), loader.checkpoint)
+        label = stored.model_label(name, is_checkpoint(name), loader.checkpoint)
         spec = replace(spec, names=spec.names | {"model": label.name})
         plan = RunPlan(spec, loader, self.selection(spec), prompts, label.revision)
         # The identity is computed here, since a decoder's file may be edited during the sweep.
-        return as_stored(plan, stored)
+        return stored.continued(plan)
 
 
 def grading_lacks(specs: list[RunSpec]) -> list[str]:

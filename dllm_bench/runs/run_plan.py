@@ -1,7 +1,7 @@
 """One run as it is planned: what it decodes, its identity and its folder."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,11 @@ def task_sources(task: Task) -> dict[str, Source]:
 
 def task_code_hash(task: Task) -> str | None:
     code = sources_hash(task_sources(task).values())
-    return code and code[:12]
+    return code[:12] if code else None
+
+
+def without_seeds(conditions: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in conditions.items() if key not in ("seed", "data_seed")}
 
 
 @dataclass(frozen=True)
@@ -58,21 +62,22 @@ class RunPlan:
     selection: Selection
     prompts: list[Prompt]
     model_revision: str  # the checkpoint's, unless stored runs have an earlier name for it
-    # The conditions for which stored runs have an earlier value; None if they lack the key.
-    earlier_conditions: dict[str, Any] = field(default_factory=dict)
+    stored_conditions: dict[str, Any] | None = None  # their older form, if stored runs have one
+    stored_name: str | None = None  # the folder of the stored run, if its hash is another
     in_turn: InTurn | None = None
     stored_baseline: "RunPlan | None" = None  # one that the command does not name
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that can change an answer or a count. Runs with equal `conditions` can be paired."""
-        spec, settings = self.spec, self.spec.settings
+        spec = self.spec
+        settings = spec.settings
         # The routers' weights are hashed below, so their path is left out.
         applied = spec.decoder.options_for(self.loader.card.kind) - spec.decoder.location_options
         options = {"_target_": to_config(spec.decoder)["_target_"]}
-        options |= {k: v for k, v in spec.decoder.identity_options().items() if k in applied}
+        options |= spec.decoder.model_dump(mode="json", include=applied)
         identity = {
-            "conditions": self._conditions(),
+            "conditions": (self.stored_conditions or self._conditions()) | self._seeds(),
             "decoder": spec.names["decoder"],
             "decoder_options": options,
             "decoder_version": spec.decoder.version,
@@ -86,12 +91,13 @@ class RunPlan:
 
     @property
     def path(self) -> Path:
+        folder = Path(self.spec.settings.output_dir).expanduser()
+        if self.stored_name:
+            return folder / self.stored_name
         names = self.spec.names
         parts = [Path(names["model"]).name[-40:], names["decoder"], names["task"]]
         readable = re.sub(r"[^\w.-]", "_", "-".join([*parts, f"seed{self.spec.settings.seed}"]))
-        return Path(self.spec.settings.output_dir).expanduser() / (
-            f"{readable}-{digest(self.identity)[:12]}"
-        )
+        return folder / f"{readable}-{digest(self.identity)[:12]}"
 
     @property
     def sources(self) -> dict[str, bytes]:
@@ -106,7 +112,8 @@ class RunPlan:
         return copies
 
     def _conditions(self) -> dict[str, Any]:
-        spec, settings = self.spec, self.spec.settings
+        spec = self.spec
+        settings = spec.settings
         conditions = {
             "model": spec.names["model"],
             "model_revision": self.model_revision,
@@ -114,20 +121,20 @@ class RunPlan:
             "thinking": spec.model.thinking,
             "dtype": dtype_name(self.loader.dtype),
             "device_type": self.loader.devices[0].type,
+            "kernels": self.loader.placement.kernels,
             "task": spec.names["task"],
             "task_options": spec.task.prompt_settings(),
             "data_hash": self.selection.data_hash,
             "protocol": spec.names["protocol"],
             "gen_length": settings.gen_length,
             "stop_at_eos": settings.stop_at_eos,
-            "seed": settings.seed,
             **self.loader.extra_conditions,
         }
-        others = {
-            "kernels": self.loader.placement.kernels,
-            "data_seed": None if settings.items_seed == settings.seed else settings.items_seed,
-            "task_code": task_code_hash(spec.task),
-            "engine_code": engine_code_hash(),
-            **self.earlier_conditions,
-        }
-        return conditions | {key: value for key, value in others.items() if value is not None}
+        edited = {"task_code": task_code_hash(spec.task), "engine_code": engine_code_hash()}
+        return conditions | {key: code for key, code in edited.items() if code}
+
+    def _seeds(self) -> dict[str, int]:
+        settings = self.spec.settings
+        if settings.items_seed == settings.seed:
+            return {"seed": settings.seed}
+        return {"seed": settings.seed, "data_seed": settings.items_seed}

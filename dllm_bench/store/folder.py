@@ -10,12 +10,17 @@ from typing import Any
 
 from dllm_bench.errors import DamagedRunError, StorageError, first_line
 from dllm_bench.store.jsonl import Line, read_lines
+from dllm_bench.store.migration import upgraded_error, upgraded_manifest, upgraded_sample
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "run.json"
-ITEMS, SAMPLES, VERDICTS = "items.jsonl", "samples.jsonl", "verdicts.jsonl"
-ERRORS, TRACES = "errors.jsonl", "traces.jsonl"
+ITEMS = "items.jsonl"
+SAMPLES = "samples.jsonl"
+VERDICTS = "verdicts.jsonl"
+ERRORS = "errors.jsonl"
+TRACES = "traces.jsonl"
 TIMINGS = "timings.jsonl"  # of stored items that were timed again, in turn with another run
+UPGRADES = {SAMPLES: upgraded_sample, ERRORS: upgraded_error}
 MANIFEST_KEYS = ("created", "names", "identity", "config", "changed", "versions", "hardware")
 
 
@@ -28,11 +33,14 @@ class RunFolder:
         file = self.path / MANIFEST
         try:
             manifest = json.loads(file.read_bytes())
-            if (version := manifest["format_version"]) == FORMAT_VERSION:
+            if manifest["format_version"] == 1:
+                manifest = upgraded_manifest(manifest)
+            version = manifest["format_version"]
+            if version == FORMAT_VERSION:
                 itemgetter(*MANIFEST_KEYS)(manifest)
         except OSError as error:
             raise StorageError(f"{file} is not a readable run ({first_line(error)}).") from None
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DamagedRunError(
                 f"{file} is damaged ({first_line(error)}). The command that made the run repairs "
                 "it, and keeps its samples."
@@ -45,7 +53,9 @@ class RunFolder:
         return manifest
 
     def lines(self, log: str) -> Iterator[Line]:
-        return read_lines(self.path / log)
+        lines = read_lines(self.path / log)
+        upgrade = UPGRADES.get(log)
+        return map(upgrade, lines) if upgrade else lines
 
     def read(self, log: str) -> dict[str, Line]:
         """A log's lines by item id; a later line replaces an earlier one."""
@@ -67,6 +77,7 @@ def find_runs(root: Path) -> list[RunFolder]:
     """The runs in `root` and below it; an error if there is none."""
     if not root.is_dir():
         raise StorageError(f"{root} is not a folder.")
-    if runs := [RunFolder(file.parent) for file in sorted(root.rglob(MANIFEST))]:
-        return runs
-    raise StorageError(f"{root} holds no runs.")
+    runs = [RunFolder(file.parent) for file in sorted(root.rglob(MANIFEST))]
+    if not runs:
+        raise StorageError(f"{root} holds no runs.")
+    return runs

@@ -145,6 +145,7 @@ def test_a_stored_run_of_a_users_task_resumes_until_the_task_is_edited(bench, ow
         bench.run(*command)
     manifest = json.loads((bench.folder / "run.json").read_text())
     del manifest["task_code"]
+    manifest["format_version"] = 1
     (bench.folder / "run.json").write_text(json.dumps(manifest))
     bench.run(*command, "limit=2")
     assert len(bench.log()) == 2

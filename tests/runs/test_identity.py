@@ -1,33 +1,23 @@
-"""What an earlier release stored keeps its identity."""
+"""What an earlier release stored is found by its identity."""
 
+import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from commandline import read_jsonl
 from scripted import use_in_runs
 
-from dllm_bench import load_decoder, load_task
 from dllm_bench.config.sweep import resolve_runs
-from dllm_bench.decoders.fast_dllm import FastDllm
 from dllm_bench.models.sources.checkpoint import BUILTIN_FOLDER
 from dllm_bench.router_training.recipe import plan_recipes
 from dllm_bench.router_training.training import lacking_routers
 from dllm_bench.routers.storage import StoredRouter, save_router
 from dllm_bench.runs.plan import plan_runs
+from dllm_bench.store.folder import RunFolder
 
 RELEASED = Path(__file__).parents[1] / "formats/v1-sweep"
 SWEEP = ("-m", "decoder=vanilla,fast_dllm", "task=sudoku", "model.kernels=plain")
-# The hash in the name of each run's folder, as release 0.1.0 gives it.
-HASHES = {
-    "decoder=vanilla task=countdown": "60c67802f605",
-    "decoder=fast_dllm decoder.cache=dual batch_size=4": "8fbd79db1349",
-    "decoder=adablock protocol=lsp task.shots=2": "1db9d6fdc567",
-    "model=tiny_gemma decoder=vanilla": "40b2a3be3b3a",
-    "model=tiny_gemma decoder=oba": "0734a341d577",
-    "model=tiny_gemma decoder=flowblock": "823a353c4b59",
-}
 
 
 def test_released_runs_resume_and_are_not_decoded_again(bench, monkeypatch, tiny):
@@ -41,35 +31,50 @@ def test_released_runs_resume_and_are_not_decoded_again(bench, monkeypatch, tiny
     assert ([each[:2] for each in after], [len(each) for each in after]) == (before, [3, 3])
 
 
-@pytest.mark.parametrize("overrides", HASHES)
-def test_a_released_command_gives_the_same_folder(overrides):
-    common = ["limit=1", "model.device=cpu", "model.kernels=plain"]
-    [plan] = plan_runs(resolve_runs([*overrides.split(), *common]))
-    [released] = plan.loader.checkpoint.earlier_revisions
-    any_size = replace(plan.spec, is_accuracy_run=True)
-    as_released = replace(plan, spec=any_size, model_revision=released)
-    assert as_released.path.name[-12:] == HASHES[overrides]
+def stored_manifests():
+    """Those of both releases and of format 2, each with the command that asks for its run."""
+    for file in sorted(RELEASED.parent.glob("v*/*/run.json")):
+        manifest = json.loads(file.read_text())
+        config = manifest["config"]
+        overrides = [f"{group}={name}" for group, name in manifest["names"].items()]
+        overrides += [f"{key}={json.dumps(value)}" for key, value in manifest["changed"].items()]
+        overrides += [f"batch_size={config['batch_size']}", "model.device=cpu", "limit=1"]
+        if manifest["identity"]["conditions"]["kernels"] == "plain":
+            overrides.append("model.kernels=plain")
+        if "frontier" not in file.parts[-3]:
+            yield pytest.param(file.parent, overrides, id=file.parent.name)
 
 
-def test_a_new_option_counts_only_off_its_default():
-    class Later(FastDllm):
-        __module__ = FastDllm.__module__
-        patience: int = 3
+@pytest.mark.parametrize(("folder", "overrides"), list(stored_manifests()))
+def test_a_stored_run_is_found_by_its_upgraded_identity(folder, overrides, tmp_path):
+    renamed = shutil.copytree(folder, tmp_path / "another name")
+    [plan] = plan_runs(resolve_runs([*overrides, f"output_dir={tmp_path}"]))
+    assert plan.path == renamed
+    upgraded = RunFolder(renamed).manifest
+    assert upgraded["format_version"] == 2
+    assert upgraded["identity"]["decoder_options"] == plan.identity["decoder_options"]
+    [other] = plan_runs(resolve_runs([*overrides, f"output_dir={tmp_path}", "seed=1"]))
+    assert not other.path.exists()
 
-    released = load_decoder("fast_dllm").identity_options()
-    assert Later().identity_options() == Later(patience=3).identity_options() == released
-    assert Later(patience=4).identity_options() == released | {"patience": 4}
 
-
-def test_a_new_option_of_a_task_counts_only_off_its_default():
-    task = load_task("sudoku")
-
-    class Later(type(task)):
-        __module__ = type(task).__module__
-        hints: int = 0
-
-    assert Later(**dict(task)).prompt_settings() == task.prompt_settings()
-    assert Later(**dict(task), hints=1).prompt_settings()["hints"] == 1
+@pytest.mark.parametrize(
+    ("options", "key", "changed"),
+    [
+        (lambda identity: identity["decoder_options"], "min_margin", "decoder.min_margin=1"),
+        (lambda identity: identity["conditions"]["task_options"], "suffix", "task.suffix=x"),
+    ],
+)
+def test_a_run_that_lacks_an_option_resumes_at_its_default_only(bench, options, key, changed):
+    command = ("decoder=lsp", "task=sudoku", "gen_length=4", "limit=1")
+    bench.run(*command)
+    folder = bench.folder.rename(bench.root / "stored")
+    manifest = json.loads((folder / "run.json").read_text())
+    del options(manifest["identity"])[key]
+    (folder / "run.json").write_text(json.dumps(manifest))
+    bench.run(*command, "limit=2")
+    assert (bench.folder, len(bench.log())) == (folder, 2)
+    bench.run(*command, changed)
+    assert len(bench.folders) == 2
 
 
 def test_released_routers_are_not_trained_again_unless_lbs_collapsed(tmp_path):

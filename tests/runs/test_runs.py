@@ -22,7 +22,7 @@ def test_what_a_run_stores(bench):
     outcome = bench.run(*QUICK, "trace_items=2")
     manifest = json.loads((bench.folder / "run.json").read_text())
     assert bench.folder.name.startswith("tiny_masked-fast_dllm-sudoku-seed0-")
-    assert manifest["format_version"] == 1
+    assert manifest["format_version"] == 2
     assert manifest["config"]["decoder"]["threshold"] == 0.9
     assert manifest["versions"]["torch"] == torch.__version__
     assert all(manifest[key] for key in ("model_revision", "data_hash", "hardware"))

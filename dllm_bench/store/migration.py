@@ -1,0 +1,128 @@
+"""Turns what format version 1 stored into format 2, as it is read. No folder moves.
+
+Two releases wrote version 1. Grids, claims and frontiers are as they wrote them, and need no step.
+"""
+
+import re
+from typing import Any, Protocol
+
+from dllm_bench.hashing import digest
+from dllm_bench.store.jsonl import Line
+
+Manifest = dict[str, Any]
+FIRST_RELEASE = "the first release"
+SECOND_RELEASE = "0.1.0"
+ADDED_TO_MANIFEST = {"model_content": None, "data_revision": None, "display": {}, "sources": []}
+ADDED_TO_SAMPLE = {"stalled_seconds": 0.0, "candidates": 0, "shadows": 0, "remasked": 0, "edits": 0}
+# A decoder's config holds these too, but they change no answer of a model that is not uniform.
+PATH_OPTIONS = {"routers", "filter"}
+UNIFORM_OPTIONS = {
+    *("canvas_length", "max_denoising_steps", "t_min", "t_max", "entropy_bound"),
+    *("stability_threshold", "confidence_threshold", "promote", "warm_up_signal", "mask"),
+}
+# The options that the first release lacked, with the values that do what it did.
+LACKED_OPTIONS: dict[str, dict[str, Any]] = {
+    "dllm_bench.decoders.learn2pd.Learn2Pd": {"predict_end": False},
+    "dllm_bench.decoders.adablock.AdaBlock": {
+        "delimiter_ids": None,
+        "refresh_commits": "threshold",
+    },
+}
+
+
+def upgraded_manifest(manifest: Manifest) -> Manifest:
+    identity = manifest["identity"] | {"decoder_options": every_decoder_option(manifest)}
+    upgraded = ADDED_TO_MANIFEST | manifest | {"format_version": 2, "identity": identity}
+    # The code of a user's task was not hashed, so it stays unknown until the run is resumed.
+    if manifest["config"]["task"]["_target_"].startswith("dllm_bench."):
+        upgraded.setdefault("task_code", None)
+    return upgraded
+
+
+def every_decoder_option(manifest: Manifest) -> dict[str, Any]:
+    """Version 1 left some options out of the identity while they had their defaults."""
+    options = manifest["identity"]["decoder_options"]
+    if "canvas_length" in options:  # a decoder of uniform-state models, which lost none
+        return options
+    config = manifest["config"]["decoder"]
+    applied = {key: config[key] for key in config if key not in PATH_OPTIONS | UNIFORM_OPTIONS}
+    return LACKED_OPTIONS.get(options["_target_"], {}) | applied | options
+
+
+def upgraded_sample(sample: Line) -> Line:
+    """Lines are judged one by one, since a resumed run holds lines of both formats."""
+    if "release" in sample:
+        return sample
+    is_second_release = "timing_id" in sample or "candidates" in sample
+    release = SECOND_RELEASE if is_second_release else FIRST_RELEASE
+    return ADDED_TO_SAMPLE | sample | {"release": release}
+
+
+def upgraded_error(error: Line) -> Line:
+    """Only its message told whether the decoder was at fault."""
+    by_decoder = error.get("error", "").startswith("The decoder ")
+    return {"by_decoder": by_decoder, "traceback": None} | error
+
+
+def upgraded_verdict(
+    verdict: Line, stamp: Line, settings: dict[str, Any], row: Line, text: str
+) -> Line:
+    """Gives a verdict without `grading` the `stamp`, if that stamp's grading made it.
+
+    Version 1 had one hash, `of`, for the grading options, the row and the answer together. So
+    only a caller that knows the options can tell. Any other verdict is returned as it is.
+    """
+    if "grading" in verdict:
+        return verdict
+    old_stamp = {
+        "grader": stamp["grader"],
+        "grader_version": stamp["grader_version"],
+        "of": digest(settings, row, text)[:16],
+    }
+    return verdict | stamp if old_stamp.items() <= verdict.items() else verdict
+
+
+class Checkpoint(Protocol):
+    @property
+    def revision(self) -> str: ...
+
+    @property
+    def earlier_revisions(self) -> list[str]: ...
+
+    def matches(self, source: str, revision: str | None = None) -> bool: ...
+
+
+def ran_checkpoint(manifest: Manifest, checkpoint: Checkpoint) -> bool:
+    """The first release named a model by its hub commit, or by another hash of its folder."""
+    if manifest["model_content"]:
+        return manifest["model_content"] == checkpoint.revision
+    revision = manifest["identity"]["conditions"]["model_revision"]
+    if revision in checkpoint.earlier_revisions:
+        return True
+    is_commit = re.fullmatch("[0-9a-f]{40}", revision) is not None
+    return is_commit and checkpoint.matches(manifest["config"]["model"]["source"], revision)
+
+
+def renamed_conditions(stored: list[Manifest], planned: Manifest) -> dict[str, Any]:
+    """The conditions that these runs, which share theirs, would have if they were planned today.
+
+    Only a plan can tell what they are on this machine. `planned` has its identity and config.
+    """
+    conditions = stored[0]["identity"]["conditions"]
+    wanted = planned["identity"]["conditions"]
+    renamed = {}
+
+    # On a GPU, `model.kernels=auto` meant the plain kernels in the first release.
+    was_auto = any(run["config"]["model"]["kernels"] == "auto" for run in stored)
+    is_auto = planned["config"]["model"]["kernels"] == "auto"
+    if was_auto and is_auto and (conditions["kernels"], wanted["kernels"]) == ("plain", "static"):
+        renamed["kernels"] = "static"
+
+    # The first resume records the code of a user's task, so that any later edit is noticed.
+    code = wanted.get("task_code")
+    target = planned["config"]["task"]["_target_"]
+    of_this_class = [run for run in stored if run["config"]["task"]["_target_"] == target]
+    is_unedited = all(run.get("task_code", code) == code for run in of_this_class)
+    if code and "task_code" not in conditions and of_this_class and is_unedited:
+        renamed["task_code"] = code
+    return renamed
