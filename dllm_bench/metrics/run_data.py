@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from dllm_bench.store.folder import ERRORS, ITEMS, TRACES, VERDICTS, RunFolder
 from dllm_bench.store.jsonl import Line
+from dllm_bench.store.migration import with_ended
 
 Turns = dict[str | None, Line]  # one answer's timings by their `timing_id`, oldest first
 
@@ -22,14 +23,7 @@ class Setup(NamedTuple):
 
 
 def is_decoders_fault(error: Line) -> bool:
-    """An error that was stored without `by_decoder` shows it in its message."""
-    return error.get("by_decoder", error.get("error", "").startswith("The decoder "))
-
-
-def with_later_fields(sample: Line, gen_length: int) -> Line:
-    """Without `ended`, an answer is taken to have ended unless it fills all that was written."""
-    ended = sample["answer_tokens"] < min(gen_length, sample["committed_tokens"])
-    return {"ended": ended, "candidates": 0, "shadows": 0, "remasked": 0, "edits": 0} | sample
+    return error["by_decoder"]
 
 
 def commonest(setups: Iterable[Setup]) -> Setup | None:
@@ -71,7 +65,7 @@ class RunData:
         errors = {id: line for id, line in run.read(ERRORS).items() if id not in stored}
         tried = list(takewhile(lambda id: id in stored or id in errors, order))
         gen_length = run.manifest["config"]["gen_length"]
-        samples = {id: with_later_fields(stored[id], gen_length) for id in tried if id in stored}
+        samples = {id: with_ended(stored[id], gen_length) for id in tried if id in stored}
         failed = {id: errors[id] for id in tried if id in errors and is_decoders_fault(errors[id])}
 
         outcomes, traces = run.read(VERDICTS), run.read(TRACES)
@@ -142,10 +136,7 @@ class RunData:
         device = timing["device"]
         if "static_path" in timing:
             device += f" ({timing['static_path']})"
-        # Neither of the first two releases stored its name, but only the second stored turns.
-        is_first_release = self.is_timed and "timing_id" not in timing
-        release = timing.get("release", "the first release" if is_first_release else "0.1.0")
-        return Setup(device, release, timing.get("batch_size", self.asked_batch_size))
+        return Setup(device, timing["release"], timing.get("batch_size", self.asked_batch_size))
 
     @property
     def asked_batch_size(self) -> int:

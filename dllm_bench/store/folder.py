@@ -20,7 +20,7 @@ VERDICTS = "verdicts.jsonl"
 ERRORS = "errors.jsonl"
 TRACES = "traces.jsonl"
 TIMINGS = "timings.jsonl"  # of stored items that were timed again, in turn with another run
-UPGRADES = {SAMPLES: upgraded_sample, ERRORS: upgraded_error}
+UPGRADES = {SAMPLES: upgraded_sample, TIMINGS: upgraded_sample, ERRORS: upgraded_error}
 MANIFEST_KEYS = ("created", "names", "identity", "config", "changed", "versions", "hardware")
 
 

@@ -12,7 +12,7 @@ from dllm_bench.store.jsonl import Line
 Manifest = dict[str, Any]
 FIRST_RELEASE = "the first release"
 SECOND_RELEASE = "0.1.0"
-ADDED_TO_MANIFEST = {"model_content": None, "data_revision": None, "display": {}, "sources": []}
+ADDED_TO_MANIFEST = {"data_revision": None, "display": {}, "sources": []}
 ADDED_TO_SAMPLE = {"stalled_seconds": 0.0, "candidates": 0, "shadows": 0, "remasked": 0, "edits": 0}
 # A decoder's config holds these too, but they change no answer of a model that is not uniform.
 PATH_OPTIONS = {"routers", "filter"}
@@ -58,6 +58,12 @@ def upgraded_sample(sample: Line) -> Line:
     return ADDED_TO_SAMPLE | sample | {"release": release}
 
 
+def with_ended(sample: Line, gen_length: int) -> Line:
+    """Without `ended`, an answer is taken to have ended unless it fills all that was written."""
+    ended = sample["answer_tokens"] < min(gen_length, sample["committed_tokens"])
+    return {"ended": ended} | sample
+
+
 def upgraded_error(error: Line) -> Line:
     """Only its message told whether the decoder was at fault."""
     by_decoder = error.get("error", "").startswith("The decoder ")
@@ -94,7 +100,7 @@ class Checkpoint(Protocol):
 
 def ran_checkpoint(manifest: Manifest, checkpoint: Checkpoint) -> bool:
     """The first release named a model by its hub commit, or by another hash of its folder."""
-    if manifest["model_content"]:
+    if manifest.get("model_content"):
         return manifest["model_content"] == checkpoint.revision
     revision = manifest["identity"]["conditions"]["model_revision"]
     if revision in checkpoint.earlier_revisions:

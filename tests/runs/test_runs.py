@@ -13,6 +13,7 @@ from commandline import COMMAND, read_jsonl, untimed, write_jsonl
 from safetensors.torch import load_file, save_file
 from scripted import answering, scripted, use_in_runs
 
+from dllm_bench.graders.sudoku import SudokuGrader
 from dllm_bench.store.writer import RESERVE, open_run
 
 QUICK = ("task=sudoku", "limit=3")
@@ -29,9 +30,8 @@ def test_what_a_run_stores(bench):
     for sample in bench.log():
         assert sample.keys() >= {"id", "prompt_hash", "text", "answer_tokens", "passes", "device"}
         assert 0 < sample["model_seconds"] < sample["decode_seconds"] < sample["seconds"]
-    assert [(v["grader"], v["grader_version"]) for v in bench.log("verdicts")] == [
-        ("sudoku", 2)
-    ] * 3
+    graders = [(v["grader"], v["grader_version"]) for v in bench.log("verdicts")]
+    assert graders == [("sudoku", SudokuGrader.version)] * 3
     assert [(bench.folder / each["file"]).exists() for each in bench.log("traces")] == [True] * 2
     assert all(word in outcome.out for word in ("accuracy", "TPF", "TPS", "stop_at_eos: True"))
     assert "1/3 [00:00<00:" in outcome.err
