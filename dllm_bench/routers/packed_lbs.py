@@ -33,7 +33,10 @@ class Layer:
     def _attend(self, hidden: Tensor, lengths: list[int]) -> Tensor:
         qkv = functional.linear(hidden, *self._qkv).view(1, len(hidden), 3, self._heads, -1)
         items = qkv.permute(2, 0, 3, 1, 4).split_with_sizes(lengths, dim=3)
-        mixed = [functional.scaled_dot_product_attention(*item.unbind()) for item in items]
+        mixed = []
+        for item in items:
+            queries, keys, values = item.unbind()
+            mixed.append(functional.scaled_dot_product_attention(queries, keys, values))
         return torch.cat(mixed, dim=2).transpose(1, 2).reshape(hidden.shape)
 
 

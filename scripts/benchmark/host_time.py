@@ -42,7 +42,7 @@ SIZES = ((100, 256), (1000, 512))  # of a prompt and its canvas
 BATCHES = (1, 16)
 MAX_ROWS = 1 << 15  # of one pass
 # A machine's speed drifts, so the decoders take many short turns in each round.
-TURNS = 8
+TURNS = 16
 PASSES = 6  # of a turn, after one that is not timed
 SURE_SHARE = 0.25  # of the predictions, which gives Fast-dLLM a TPF of about 3
 MIN_BLOCK, MAX_BLOCK = 8, 64  # of the blocks that LBS chooses
