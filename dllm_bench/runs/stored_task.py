@@ -122,7 +122,7 @@ def judge_for(stored: JudgeSettings, overrides: Values) -> JudgeSettings | None:
     return configured_judge({"judge": name or keyless_file} | kept | typed)
 
 
-def unknconfigured_judge(stored: JudgeSettings) -> UntrustedRunError:
+def unknown_judge(stored: JudgeSettings) -> UntrustedRunError:
     if stored.backend == "transformers":
         place = stored.model
         cure = "judge.model="
@@ -149,5 +149,5 @@ def task_for(run: RunFolder, overrides: Values) -> tuple[Task, UntrustedRunError
         return task, None
     judge = judge_for(grader.judge, overrides)
     if judge is None:
-        return task, unknconfigured_judge(grader.judge)
+        return task, unknown_judge(grader.judge)
     return build("task", config, Task, values | {"judge": judge}), None

@@ -14,6 +14,7 @@ from dllm_bench.graders.story import StoryGrader
 from dllm_bench.hashing import digest
 from dllm_bench.store.folder import ITEMS, SAMPLES, VERDICTS
 from dllm_bench.store.jsonl import Line
+from dllm_bench.store.migration import upgraded_verdict
 from dllm_bench.store.writer import RunWriter
 from dllm_bench.tasks.base import Task
 from dllm_bench.user_code import code_hash
@@ -163,14 +164,13 @@ class VerdictLog:
         return line["id"] in self.stamps and key_of(line) == key_of(self.stamps[line["id"]])
 
     def _is_of_stored_answer(self, line: Line) -> bool:
+        """A line that could not be upgraded does not say, so it is taken to be."""
         stamp = self.stamps.get(line["id"])
         return stamp is not None and ("grading" not in line or line.get("of") == stamp["of"])
 
     def _upgraded(self, line: Line) -> Line:
-        """A line without `grading` has one hash, `of`, for the settings and the answer together."""
-        stamp = self.stamps.get(line["id"])
-        if stamp is None or "grading" in line:
+        id = line["id"]
+        if id not in self.stamps:
             return line
-        both = digest(self._settings, *self.answers[line["id"]])[:16]
-        is_own = key_of(line) == key_of(stamp | {"grading": None, "of": both})
-        return line | stamp if is_own else line
+        row, text = self.answers[id]
+        return upgraded_verdict(line, self.stamps[id], self._settings, row, text)
