@@ -65,7 +65,8 @@ def locate(module: str) -> ModuleSpec | None:
     with suppress(ImportError, ValueError):
         if not parent or module in sys.modules:
             return find_spec(module)
-        if (outer := locate(parent)) and outer.submodule_search_locations:
+        outer = locate(parent)
+        if outer and outer.submodule_search_locations:
             # By its last name alone, since a namespace package would look its parent up.
             return PathFinder.find_spec(module[len(parent) + 1 :], outer.submodule_search_locations)
     return None
@@ -99,7 +100,7 @@ def imports_to_follow(source: Source, package: str) -> list[str]:
 
 
 def modules_held_by(module: str) -> Iterator[ModuleType]:
-    """Those that it loaded by a computed name or from a path, which its text does not show."""
+    """The modules that it loaded by a computed name or a path, which its text does not show."""
     for value in vars(sys.modules[module]).values():
         if isinstance(value, ModuleType) and not value.__name__.startswith(f"{module}."):
             yield value

@@ -51,7 +51,7 @@ def launch(
     overrides: list[str],
 ) -> None:
     """Each batched run is a job. Timed runs that take turns on one device share one."""
-    jobs = [[specs[at] for at in group] for group in side_by_side(specs)]
+    jobs = [[specs[index] for index in group] for group in side_by_side(specs)]
     task = LaunchedJob(pickle.dumps(jobs), session.settings, Path.cwd(), list(sys.path))
     logs = config.hydra.sweep.dir
     logger.info("Launching %d jobs, and waiting for them; their logs are in %s.", len(jobs), logs)

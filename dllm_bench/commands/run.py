@@ -49,10 +49,13 @@ class Application:
             self.error = error
 
     def _point(self, config: DictConfig) -> SweepPoint:
-        hydra_config, loader = HydraConfig.get(), GlobalHydra.instance().config_loader()
-        name, overrides = str(hydra_config.job.config_name), list(hydra_config.overrides.task)
+        hydra_config = HydraConfig.get()
+        loader = GlobalHydra.instance().config_loader()
+        name = str(hydra_config.job.config_name)
+        overrides = list(hydra_config.overrides.task)
         point = SweepPoint(read_composed(loader, name, overrides, config).user_values)
-        if fault := point.pair_fault():
+        fault = point.pair_fault()
+        if fault:
             raise fault
         check_keys([point])
         return point
@@ -69,7 +72,8 @@ class Application:
         given = {"model" if key == CHECKPOINT_KEY else key for key in map(key_of, overrides)}
         swept = [text for text in to_hydra(params) if key_of(text) not in given]
         points = sweep_points(swept + overrides, config.hydra.job.config_name)
-        specs, self.session.settings = distinct_runs(points), points[0].command_settings()
+        specs = distinct_runs(points)
+        self.session.settings = points[0].command_settings()
         if config.hydra.runtime.choices["hydra/launcher"] == "basic":
             self.session.run(specs, self.session.settings)
         else:
@@ -96,14 +100,17 @@ def call_hydra(arguments: list[str], session: RunSession) -> None:
     main = hydra.main(str(CONF), "config", version_base="1.3")(application)
     # With this, an error reaches us and is printed in one line like any other.
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    callers_arguments, sys.argv = sys.argv, ["dllm-bench", *arguments]
+    callers_arguments = sys.argv
+    sys.argv = ["dllm-bench", *arguments]
     root = logging.getLogger()  # `--info` turns on its debug output, and leaves it on
-    level, handlers = root.level, [*root.handlers]
+    level = root.level
+    handlers = [*root.handlers]
     try:
         with private_hydra():
             main()
     finally:
-        sys.argv, root.handlers = callers_arguments, handlers
+        sys.argv = callers_arguments
+        root.handlers = handlers
         root.setLevel(level)
     if application.error:
         raise application.error

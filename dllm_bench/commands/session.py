@@ -68,7 +68,8 @@ class RunSession:
         from dllm_bench.runs.plan import plan_runs
         from dllm_bench.runs.turns import in_turn_with_baselines
 
-        planner, budget = self.planner(settings), Budget(settings.hours)
+        planner = self.planner(settings)
+        budget = Budget(settings.hours)
         plans = plan_runs(specs, planner)
         if compares_times:
             plans = in_turn_with_baselines(plans, planner)
@@ -104,7 +105,8 @@ class RunSession:
         """Run one point of a search, and return its objective."""
         from dllm_bench.metrics.objectives import Objective
 
-        spec, settings = point.resolve(), point.command_settings()
+        spec = point.resolve()
+        settings = point.command_settings()
         if settings.hours is not None:
             raise ConfigError(
                 "A search needs whole runs, so it takes no hours=. Lower limit or "

@@ -75,12 +75,13 @@ class CommandSettings(Options):
     @classmethod
     def split_from(cls, values: Values) -> tuple[Self, Values]:
         """These settings, and the other values."""
-        own = {
+        command_values = {
             k: v
             for k, v in values.items()
             if k.partition(".")[0] in ("workers", "hours", *SECTIONS)
         }
-        return cls.of(interpolate(own, values)), {k: v for k, v in values.items() if k not in own}
+        others = {key: value for key, value in values.items() if key not in command_values}
+        return cls.of(interpolate(command_values, values)), others
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ def side_by_side(specs: list[RunSpec]) -> list[list[int]]:
     They take turns on each item, so that a drift in the machine's speed hits all alike.
     """
     groups: dict[str | int, list[int]] = {}
-    for at, spec in enumerate(specs):
+    for index, spec in enumerate(specs):
         shared = digest(spec.to_config() | dict.fromkeys(MAY_DIFFER_IN_TURN))
-        groups.setdefault(shared if spec.settings.batch_size == 1 else at, []).append(at)
+        groups.setdefault(shared if spec.settings.batch_size == 1 else index, []).append(index)
     return list(groups.values())

@@ -41,7 +41,7 @@ class Calibration(Options):
         return SweepPoint({"batch_size": BATCH_SIZE} | self.set | shared | fixed)
 
     def cells_in(self, table: PlannedTable) -> list[PlannedCell]:
-        """Those of this decoder whose method does not set the option itself."""
+        """The cells of this decoder whose method does not set the option itself."""
         methods = {
             label
             for label, method in table.table.methods.items()
@@ -53,20 +53,25 @@ class Calibration(Options):
         self, options: ReproduceOptions, planner: Planner, workers: Workers
     ) -> tuple[float, float]:
         """The best value, and its mean passes. Each trial is an ordinary run, so all resume."""
-        (low, high), tried = self.between, {}
+        low, high = self.between
+        tried = {}
         for _ in range(BISECTIONS):
             value = (low + high) / 2
             spec = self.point(options, value).resolve()
             plan = planner.plan(replace(spec, is_accuracy_run=True))
-            for failure in execute_all([plan], workers).values():
-                raise failure
+            failures = execute_all([plan], workers)
+            if failures:
+                raise failures[plan.path]
             samples = RunFolder(plan.path).read(SAMPLES)
             if any(prompt.id not in samples for prompt in plan.prompts):
                 raise DecodeError(f"Some items failed; see errors.jsonl in {plan.path}.")
             tried[value] = sum(samples[p.id]["passes"] for p in plan.prompts) / len(plan.prompts)
             if abs(tried[value] - self.passes) <= CLOSE_ENOUGH * self.passes:
                 break
-            low, high = (value, high) if tried[value] < self.passes else (low, value)
+            if tried[value] < self.passes:
+                low = value
+            else:
+                high = value
         return min(tried.items(), key=lambda trial: abs(trial[1] - self.passes))
 
 
@@ -74,7 +79,8 @@ def calibrations(options: ReproduceOptions) -> dict[str, Calibration]:
     """By paper. The tiny scale keeps the default, and a value on the command line holds."""
     found = {}
     for paper in options.papers:
-        if config := group_config("paper", paper).get("calibration"):
+        config = group_config("paper", paper).get("calibration")
+        if config:
             calibration = Calibration.checked(config, f"paper/{paper}.calibration.")
             if not options.is_tiny and f"decoder.{calibration.option}" not in options.overrides:
                 found[paper] = calibration
@@ -89,9 +95,11 @@ def calibrate(
     workers: Workers,
 ) -> None:
     """Give the fitted value to the cells of one paper's `tables`, and say so under each table."""
-    if not (cells := [cell for table in tables for cell in calibration.cells_in(table)]):
+    cells = [cell for table in tables for cell in calibration.cells_in(table)]
+    if not cells:
         return
-    key, unlike = f"decoder.{calibration.option}", None
+    key = f"decoder.{calibration.option}"
+    caveat = None
     logger.info("Fitting %s to %g passes an item.", key, calibration.passes)
     try:
         value, passes = calibration.fit(options, planner, workers)
@@ -103,15 +111,19 @@ def calibrate(
             cell.note(failure=failure)
         return
     except BenchError as error:  # its model or its data is missing
-        text, unlike = f"{key} could not be fitted, so it has its default. {error}", "was not"
+        text = f"{key} could not be fitted, so it has its default. {error}"
+        caveat = f"{key} was not fitted to the paper's passes"
     else:
         text = f"{key}={value:g}, which takes {passes:.1f} passes. {calibration.note}"
         if abs(passes - calibration.passes) > MISSED * calibration.passes:
-            text, unlike = f"{text} No value that was tried comes closer.", "could not be"
+            text += " No value that was tried comes closer."
+            caveat = f"{key} could not be fitted to the paper's passes"
         for cell in cells:
             cell.set_option(calibration.option, value)
-    logger.log(logging.WARNING if unlike else logging.INFO, "%s%s", FITTED_NOTE, text)
-    for cell in cells if unlike else []:
-        cell.note(unlike=[*cell.cell.unlike, f"{key} {unlike} fitted to the paper's passes"])
-    for table in (table for table in tables if calibration.cells_in(table)):
-        table.notes.append(FITTED_NOTE + text)
+    logger.log(logging.WARNING if caveat else logging.INFO, "%s%s", FITTED_NOTE, text)
+    if caveat:
+        for cell in cells:
+            cell.note(unlike=[*cell.cell.unlike, caveat])
+    for table in tables:
+        if calibration.cells_in(table):
+            table.notes.append(FITTED_NOTE + text)

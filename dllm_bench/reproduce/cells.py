@@ -13,7 +13,8 @@ from dllm_bench.metrics.tables.grid import MEAN, SUFFIX, Cell, Grid, read_grid
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.reproduce.papers import LISTS, Choices, PaperTable, ReproduceOptions
 
-BATCH_SIZE, TRACED_ITEMS = 16, 8
+BATCH_SIZE = 16
+TRACED_ITEMS = 8
 # Keys that leave a cell comparable with the paper's.
 HARMLESS = {
     *("limit", "batch_size", "trace_items", "data_root", "model.device", "task.allow_unsandboxed"),
@@ -54,7 +55,8 @@ class PlannedCell:
         def changed(spec: RunSpec) -> RunSpec:
             return replace(spec, decoder=spec.decoder.model_copy(update={option: value}))
 
-        self.accuracy, self.speed = [*map(changed, self.accuracy)], [*map(changed, self.speed)]
+        self.accuracy = [changed(spec) for spec in self.accuracy]
+        self.speed = [changed(spec) for spec in self.speed]
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ class PlannedTable:
 
     @property
     def paper(self) -> str:
-        return self.name.removesuffix("-tiny" * self.is_tiny).rpartition("-")[0]
+        name = self.name.removesuffix("-tiny") if self.is_tiny else self.name
+        return name.rpartition("-")[0]
 
     @property
     def is_main(self) -> bool:
@@ -85,7 +88,9 @@ class PlannedTable:
 
     def save(self, folder: Path) -> None:
         """A cell that this command leaves out, or cannot run, keeps what an earlier one stored."""
-        table, cells, notes = self.table, {}, self.notes
+        table = self.table
+        cells = {}
+        notes = self.notes
         with suppress(StorageError):
             stored = read_grid(folder / f"{self.name}{SUFFIX}")
             cells = {cell.key: cell for cell in stored.cells}
@@ -99,7 +104,7 @@ class PlannedTable:
         ordered = [cells[k] for k in product(table.models, table.tasks, methods) if k in cells]
         Grid(
             name=self.name,
-            title=table.title + ", tiny scale" * self.is_tiny,
+            title=f"{table.title}, tiny scale" if self.is_tiny else table.title,
             is_tiny=self.is_tiny,
             cells=ordered + (self._means(ordered) if table.mean else []),
             **table.model_dump(include={"denoising_only", "columns", "figures"}),
@@ -109,16 +114,16 @@ class PlannedTable:
     def _means(self, cells: list[Cell]) -> list[Cell]:
         means = []
         for model, method in dict.fromkeys((cell.model, cell.method) for cell in cells):
-            own = [cell for cell in cells if (cell.model, cell.method) == (model, method)]
-            unlike = [self.table.mean_unlike, *(reason for cell in own for reason in cell.unlike)]
-            if len(own) < len(self.table.tasks):
+            row = [cell for cell in cells if (cell.model, cell.method) == (model, method)]
+            unlike = [self.table.mean_unlike, *(reason for cell in row for reason in cell.unlike)]
+            if len(row) < len(self.table.tasks):
                 unlike.append("some of the table's tasks were left out")
             means.append(
                 Cell(
                     model=model,
                     task=MEAN,
                     method=method,
-                    baseline=own[0].baseline,
+                    baseline=row[0].baseline,
                     published=self.table.published_for(model, MEAN, method),
                     unlike=[*dict.fromkeys(filter(None, unlike))],
                 )
@@ -150,18 +155,22 @@ def departures(spec: RunSpec, paper: RunSpec, given: dict[str, Any]) -> list[str
 
 class TablePlanner:
     def __init__(self, name: str, table: PaperTable, options: ReproduceOptions) -> None:
-        self._name, self._table, self._options = name, table, options
+        self._name = name
+        self._table = table
+        self._options = options
         self.points: list[SweepPoint] = []
 
     def plan(self) -> PlannedTable:
-        table, options = self._table, self._options
-        baseline, cells = next(iter(table.methods)), []
+        table = self._table
+        options = self._options
+        baseline = next(iter(table.methods))
+        cells = []
         for model, task in product(table.models, table.tasks):
             if options.keeps("model", table.models[model]) and options.keeps(
                 "task", table.tasks[task].task
             ):
-                own = [self._cell(model, task, method) for method in self._methods(model)]
-                first, *others = filter(None, own)
+                panel = [self._cell(model, task, method) for method in self._methods(model)]
+                first, *others = filter(None, panel)
                 for other in others:  # what changes a baseline changes every comparison with it
                     other.note(unlike=[*dict.fromkeys(first.cell.unlike + other.cell.unlike)])
                 if others or options.keeps("decoder", table.methods[baseline]["decoder"]):
@@ -178,12 +187,15 @@ class TablePlanner:
         ]
 
     def _cell(self, model: str, task: str, method: str) -> PlannedCell | None:
-        table, options, entry = self._table, self._options, self._table.tasks[task]
+        table = self._table
+        options = self._options
+        entry = self._table.tasks[task]
         baseline = next(iter(table.methods))
         row = {"model": table.models[model], "task": entry.task} | table.methods[method]
         row["baseline"] = table.methods[baseline]["decoder"]
         point = SweepPoint(table.set | entry.set | options.overrides | row)
-        if fault := point.pair_fault():
+        fault = point.pair_fault()
+        if fault:
             if method in options.added:
                 return None  # an added decoder joins the tables whose models it fits
             raise fault
@@ -218,7 +230,8 @@ class TablePlanner:
         return list(dict.fromkeys(self._options.lists.get("seed", self._table.seeds)))
 
     def _accuracy_and_speed(self, spec: RunSpec, seed: int) -> tuple[RunSpec, RunSpec]:
-        settings, options = spec.settings, self._options
+        settings = spec.settings
+        options = self._options
 
         def changed(**changes: Any) -> RunSpec:
             values = settings.model_dump() | {"seed": seed, "data_seed": 0} | changes
@@ -227,7 +240,8 @@ class TablePlanner:
         is_sized = "batch_size" in self._table.set | options.overrides
         sample = options.choices.speed_items or self._table.speed_items
         sample = min(sample, settings.limit or sample)
-        if (traced := settings.trace_items) is None:
+        traced = settings.trace_items
+        if traced is None:
             traced = min(TRACED_ITEMS, (sample + 1) // 2)
         accuracy = changed(
             batch_size=settings.batch_size if is_sized else BATCH_SIZE,
@@ -246,10 +260,15 @@ class TablePlanner:
 
 def plan_tables(options: ReproduceOptions) -> list[PlannedTable]:
     planners = [TablePlanner(name, table, options) for name, table in options.tables().items()]
-    if not (tables := [table for planner in planners if (table := planner.plan()).cells]):
+    planned_tables = [planner.plan() for planner in planners]
+    tables = [table for table in planned_tables if table.cells]
+    if not tables:
         raise ConfigError("No cell of these tables has that model, task and decoder together.")
     check_keys([point for planner in planners for point in planner.points], OWN_KEYS)
     methods = {planned.cell.method for table in tables for planned in table.cells}
-    for name in set(options.added) - methods:
-        raise ConfigError(f"add={name} fits no model of these tables, or decoder= leaves it out.")
+    unused = [name for name in options.added if name not in methods]
+    if unused:
+        raise ConfigError(
+            f"add={unused[0]} fits no model of these tables, or decoder= leaves it out."
+        )
     return tables

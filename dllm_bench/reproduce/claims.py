@@ -52,8 +52,9 @@ def resolve_test(test: WrittenTest, grid: str, table: PaperTable, is_tiny: bool)
         ("model", test.models or [], list(table.models)),
         ("task", test.tasks or [], list(table.tasks)),
     ):
-        for name in (name for name in names if name not in valid):
-            raise unknown(what, name, valid)
+        invalid = [name for name in names if name not in valid]
+        if invalid:
+            raise unknown(what, invalid[0], valid)
     models = [
         m for m in test.models or table.models if not {*methods} & {*table.without.get(m, [])}
     ]
@@ -73,7 +74,9 @@ class ClaimsReader:
     """Reads one paper's claims. They may name any of its tables, asked for or not."""
 
     def __init__(self, paper: str, options: ReproduceOptions) -> None:
-        self._paper, self._options, self._config = paper, options, group_config("paper", paper)
+        self._paper = paper
+        self._options = options
+        self._config = group_config("paper", paper)
 
     def read(self) -> PaperClaims:
         written = self._config.get("claims") or []
@@ -98,7 +101,7 @@ class ClaimsReader:
         test = self._resolve(written, "full")
         if not self._options.is_tiny:
             return test
-        if "tiny" not in self._config[written.table]:  # so this table can never be run
+        if "tiny" not in self._config[written.table]:  # so its labels are the full scale's
             return test.model_copy(update={"table": f"{test.table}-tiny"})
         try:
             return self._resolve(WrittenTest.checked(values | written.tiny, "tiny."), "tiny")
@@ -106,7 +109,8 @@ class ClaimsReader:
             raise ConfigError(f"{error} A test's `tiny:` gives its labels at tiny scale.") from None
 
     def _resolve(self, test: WrittenTest, scale: str) -> ClaimTest:
-        if test.table not in (names := self._config.keys() - {*NOT_TABLES}):
+        names = self._config.keys() - set(NOT_TABLES)
+        if test.table not in names:
             raise unknown("table", test.table, names)
         one_table = replace(
             self._options,

@@ -1,4 +1,9 @@
-"""What the planned tables should cost on H100s. docs/cost.md explains the arithmetic."""
+"""What the planned tables should cost on H100s.
+
+A run costs its items, times the passes for an item, times the time of a pass. Work that two tables
+share is charged to the first. The estimate leaves out loading the models, grading, the judge,
+timing a shared run again, and LSP's calibration (at most 256 short answers).
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,20 +18,39 @@ from dllm_bench.reproduce.cells import PlannedCell, PlannedTable
 from dllm_bench.reproduce.papers import PAPERS, ReproduceOptions
 from dllm_bench.router_training.settings import RouterSettings, router_settings
 
-ROUTERS, ACCURACY, SPEED = PARTS = ("Routers", "Accuracy runs", "Speed runs")
+ROUTERS = "Routers"
+ACCURACY = "Accuracy runs"
+SPEED = "Speed runs"
+PARTS = (ROUTERS, ACCURACY, SPEED)
+
 # LLaDA and Dream.
-SECONDS_A_TOKEN, COST_AT_BATCH_1 = 35e-6, 1.5
-PROMPT_TOKENS, HUMANEVAL_PROMPT_TOKENS, FEW_SHOT_PROMPT_TOKENS = 100, 170, 700
-EARLY_STOP_GAIN, EARLY_STOP_GAIN_ON_MATH500 = 1.8, 1.2
+SECONDS_A_TOKEN = 35e-6  # of the prompt and canvas in a pass: 14 GFLOP at 400 TFLOP/s
+COST_AT_BATCH_1 = 1.5  # times the cost in a batch
+PROMPT_TOKENS = 100
+HUMANEVAL_PROMPT_TOKENS = 170
+FEW_SHOT_PROMPT_TOKENS = 700
+# Stopping at the end token divides vanilla LLaDA's passes by these, as in its real answers.
+EARLY_STOP_GAIN = 1.8
+EARLY_STOP_GAIN_ON_MATH500 = 1.2
+
+# The routers.
 PASSES_A_ROUTER_ANSWER = 100
-TRAINING_SHARE, SECONDS_A_FITTING_STEP = 0.8, 0.004
+TRAINING_SHARE = 0.8  # of the examples; the others are for validation
+SECONDS_A_FITTING_STEP = 0.004  # launching its 53 to 281 small operations should bound it
+
 # DiffusionGemma.
-GEMMA_PASSES, GEMMA_SECONDS_IN_A_BATCH, GEMMA_SECONDS_ALONE = 60, 0.015, 0.06
+GEMMA_PASSES = 60  # for an answer
+GEMMA_SECONDS_IN_A_BATCH = 0.015  # for a pass of one item
+GEMMA_SECONDS_ALONE = 0.06
 GEMMA_WIDER_PASS = 1.5  # of each method but the baseline, so that Table 1's four rows cost 5.5
-# LLaDA-2.
-BLOCK_CAUSAL_PASSES, BLOCK_CAUSAL_SECONDS_IN_A_BATCH, BLOCK_CAUSAL_SECONDS_ALONE = 100, 0.004, 0.03
+
+# LLaDA-2. Its published TPS, seconds and TPF imply answers of about 450 tokens at 4.5 a pass.
+BLOCK_CAUSAL_PASSES = 100  # for an answer, with any decoder
+BLOCK_CAUSAL_SECONDS_IN_A_BATCH = 0.004  # for a pass of one item
+BLOCK_CAUSAL_SECONDS_ALONE = 0.03
+
 DECODES_A_TRACE = 2  # a traced item is decoded again, with a prediction at every open position
-ITEMS_IF_UNKNOWN = 1000
+ITEMS_IF_UNKNOWN = 1000  # for a task that has no `items` in a paper's file, and no `size`
 NOT_IN_THE_WORK = ("output_dir", "limit", "trace_items")
 
 
@@ -52,7 +76,8 @@ def known_sizes() -> dict[str, int]:
 
 def item_count(planned: PlannedCell, spec: RunSpec, sizes: dict[str, int]) -> int:
     limit = spec.settings.limit
-    if size := sizes.get(spec.names["task"], planned.cell.items):
+    size = sizes.get(spec.names["task"], planned.cell.items)
+    if size:
         return min(size, limit or size)
     return limit or getattr(spec.task, "size", ITEMS_IF_UNKNOWN)
 
@@ -65,7 +90,8 @@ def prompt_tokens(spec: RunSpec) -> int:
 
 def masked_passes(planned: PlannedCell, spec: RunSpec) -> float:
     """A method with no published speed-up or pass count is taken to be as slow as vanilla."""
-    published, length = planned.cell.published, spec.settings.gen_length
+    published = planned.cell.published
+    length = spec.settings.gen_length
     passes = published.get("passes") or length / published.get("speedup", 1)
     # The early stop's gain is known only from vanilla LLaDA's real answers.
     is_vanilla_llada = spec.names["decoder"] == "vanilla" and "llada" in spec.names["model"]
@@ -131,7 +157,8 @@ def costs(planned: PlannedCell, options: ReproduceOptions, sizes: dict[str, int]
     for part, specs in ((ACCURACY, planned.accuracy), (SPEED, planned.speed)):
         for spec in specs:
             key = digest(spec.to_config() | dict.fromkeys(NOT_IN_THE_WORK))
-            items, seconds = item_count(planned, spec, sizes), seconds_an_item(planned, spec)
+            items = item_count(planned, spec, sizes)
+            seconds = seconds_an_item(planned, spec)
             yield Cost(key, part, items, seconds)
             traced = min(items, spec.settings.trace_items or 0)
             yield Cost(f"{key}/traced", part, traced, DECODES_A_TRACE * seconds)
@@ -159,5 +186,5 @@ def estimate_text(tables: list[PlannedTable], options: ReproduceOptions) -> str:
     table = tabulate(rows, headers=["", *PARTS, "In all"], floatfmt=".1f")
     return (
         f"Estimated cost: {rows[-1][-1]:.1f} H100-hours, if nothing is stored yet\n{table}\n"
-        "This is arithmetic, not a measurement. Allow a factor of two; see docs/cost.md.\n"
+        "This is arithmetic, not a measurement. Allow a factor of two.\n"
     )

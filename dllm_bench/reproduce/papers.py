@@ -21,7 +21,7 @@ from dllm_bench.options import Options
 PAPERS = ("eb_decode", "lsp", "oba")
 FILTERS = ("model", "task", "decoder")
 LISTS = ("paper", "table", "add", "seed", *FILTERS)
-MOST_SEEDS = 100
+MAX_SEEDS = 100
 NOT_TABLES = ("claims", "calibration")  # the other top-level keys of a paper's file
 
 
@@ -104,16 +104,18 @@ class ReproduceOptions:
         }
         values = single_values([text for text, (key, _) in parsed.items() if key not in LISTS])
         command, values = CommandSettings.split_from(values)
-        if (seeds := len(lists.get("seed", []))) > MOST_SEEDS:
-            raise ConfigError(f"seed= lists {seeds:,} seeds, and a table's limit is {MOST_SEEDS}.")
-        for key in values.keys() & {"suite", "baseline", "data_seed"}:
+        seeds = len(lists.get("seed", []))
+        if seeds > MAX_SEEDS:
+            raise ConfigError(f"seed= lists {seeds:,} seeds, and a table's limit is {MAX_SEEDS}.")
+        fixed = [key for key in ("suite", "baseline", "data_seed") if key in values]
+        if fixed:
             raise ConfigError(
-                f"A paper's table fixes {key}. Narrow it with model=, task=, decoder=."
+                f"A paper's table fixes {fixed[0]}. Narrow it with model=, task=, decoder=."
             )
-        own = {key: values.pop(key) for key in Choices.model_fields if key in values}
+        choices = {key: values.pop(key) for key in Choices.model_fields if key in values}
         routers = {key: values.pop(key) for key in list(values) if key.split(".")[0] == "routers"}
         return cls(
-            Choices.checked(interpolate(own, root_values() | values)),
+            Choices.checked(interpolate(choices, root_values() | values)),
             lists,
             routers,
             values,
@@ -142,13 +144,14 @@ class ReproduceOptions:
         # the user wants a quick run.
         usual = "all" if self.is_tiny and "limit" not in self.overrides else "table1"
         asked = [str(name) for name in self.lists.get("table", [usual])]
+        suffix = "-tiny" if self.is_tiny else ""
         found = {}
         for paper in self.papers:
             config = {k: v for k, v in group_config("paper", paper).items() if k not in NOT_TABLES}
             for name in config if "all" in asked else ("table1" if n == "1" else n for n in asked):
                 if name not in config:
                     raise unknown(f"table of {paper}", name, [*config, "all"])
-                found[f"{paper}-{name}" + "-tiny" * self.is_tiny] = self._table(config[name], paper)
+                found[f"{paper}-{name}{suffix}"] = self._table(config[name], paper)
         self._check_filters(list(found.values()))
         return found
 
@@ -170,8 +173,9 @@ class ReproduceOptions:
                 "tasks: {Sudoku: {task: sudoku}}, set: {protocol: tiny}}`."
             )
         added = {name: {"decoder": name} for name in self.added}
-        for name in added.keys() - names_in("decoder"):
-            raise unknown("decoder", name, names_in("decoder"))
+        invalid = [name for name in added if name not in names_in("decoder")]
+        if invalid:
+            raise unknown("decoder", invalid[0], names_in("decoder"))
         return table.model_copy(update={"methods": table.methods | added})
 
     def _check_filters(self, tables: list[PaperTable]) -> None:
@@ -184,5 +188,6 @@ class ReproduceOptions:
             given = [str(name) for name in self.lists.get(group, [])]
             # A glob matches names outside these tables too.
             allowed = {*names_in(group)} if present[group] & {*given} else set()
-            for name in (name for name in given if name not in present[group] | allowed):
-                raise unknown(f"{group} in these tables:", name, present[group])
+            invalid = [name for name in given if name not in present[group] | allowed]
+            if invalid:
+                raise unknown(f"{group} in these tables:", invalid[0], present[group])

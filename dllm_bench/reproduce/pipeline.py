@@ -31,7 +31,8 @@ from dllm_bench.store.folder import MANIFEST
 logger = logging.getLogger(__name__)
 # Training routers takes hours, so under a budget the other cells get some items first. Those that
 # are compared with a routed cell get few, because they should be timed in turn with it.
-ITEMS_BEFORE_TRAINING, ITEMS_BESIDE_ROUTED_CELLS = 256, 16
+ITEMS_BEFORE_TRAINING = 256
+ITEMS_BESIDE_ROUTED_CELLS = 16
 SECONDS_BETWEEN_REPORTS = 1800
 SECONDS_A_TRAINING_STEP = 300  # a guess: loading the model, and a chunk of examples or an epoch
 
@@ -50,8 +51,12 @@ class Pipeline:
         workers: Workers,
         budget: Budget,
     ) -> None:
-        self._options, self._tables, self._workers, self._budget = options, tables, workers, budget
-        self._planner, self._folder = Planner(workers.loader), options.folder
+        self._options = options
+        self._tables = tables
+        self._workers = workers
+        self._budget = budget
+        self._planner = Planner(workers.loader)
+        self._folder = options.folder
         self._calibrations = calibrations(options)
         self._shared = SharedRuns(self._folder, self._planner)
         self._trainings: list[Training] = []
@@ -70,7 +75,8 @@ class Pipeline:
             cause = preflight.decisive_failure
             assert cause
             raise BenchError(f"Nothing was run. {cause.subject.capitalize()}: {cause.text}")
-        if skipped := sum(not cell.can_run for table in self._tables for cell in table.cells):
+        skipped = sum(not cell.can_run for table in self._tables for cell in table.cells)
+        if skipped:
             logger.warning("The failed checks cost %d cells. All the others will run.", skipped)
         self._trainings = [training for training in preflight.trainings if not training.is_done]
         return not failed
@@ -79,10 +85,8 @@ class Pipeline:
         for paper, calibration in self._calibrations.items():
             tables = [table for table in self._tables if table.paper == paper]
             calibrate(calibration, tables, self._options, self._planner, self._workers)
-        main, others = (
-            [c for table in self._tables if table.is_main == is_main for c in table.cells]
-            for is_main in (True, False)
-        )
+        main = [cell for table in self._tables if table.is_main for cell in table.cells]
+        others = [cell for table in self._tables if not table.is_main for cell in table.cells]
         untrained = {cell for training in self._trainings for cell in training.cells}
         self._plan([cell for cell in main + others if cell not in untrained])
         time_up = None
@@ -110,7 +114,8 @@ class Pipeline:
         for training in trainings:
             self._train(training)
             self._trainings.remove(training)
-        if not (rounds := self._decode(cells)).is_finished:
+        rounds = self._decode(cells)
+        if not rounds.is_finished:
             logger.info("%s", rounds.time_left_text())
             self._next_step_seconds = rounds.seconds_for_next_step()
             raise OutOfTime
@@ -119,7 +124,8 @@ class Pipeline:
         for cell in (cell for cell in cells if cell.can_run):
             plans = [self._shared.share(self._planner.plan(spec)) for spec in cell.specs]
             paths = [plan.path.relative_to(self._folder).as_posix() for plan in plans]
-            seeds, self._plans[cell] = len(cell.accuracy), plans
+            seeds = len(cell.accuracy)
+            self._plans[cell] = plans
             cell.note(accuracy_runs=paths[:seeds], speed_runs=paths[seeds:])
         self._save()
 
@@ -167,8 +173,8 @@ class Pipeline:
                     compared[plan.path] |= paths
         return [
             replace(plan, in_turn=InTurn(frozenset(compared[plan.path])))
-            for own in plans.values()
-            for plan in own
+            for cell_plans in plans.values()
+            for plan in cell_plans
         ]
 
     def _save(self) -> None:
@@ -203,6 +209,7 @@ class Pipeline:
             )
         if time_up:
             logger.info("%s", time_up)
-        if report and (claims := claims_text(report, self._options)):
+        claims = claims_text(report, self._options) if report else ""
+        if claims:
             print(claims, flush=True)
         return int(bool(failed))

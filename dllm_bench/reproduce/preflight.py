@@ -32,9 +32,12 @@ NO_GPU = (
     "The full scale needs a GPU, and none is visible. SCALE=tiny (scale=tiny) runs the same "
     "pipeline on the built-in models, and `dllm-bench fetch` downloads on a machine with no GPU."
 )
-MOST_PARAMETERS_ON_A_CPU = 10**9
+MAX_PARAMETERS_ON_A_CPU = 10**9
 # Generous guesses at what is stored.
-BYTES_A_TOKEN, BYTES_AN_ITEM, LBS_BYTES_A_TOKEN, LPS_BYTES_A_TOKEN = 12, 1500, 12, 250
+BYTES_A_TOKEN = 12
+BYTES_AN_ITEM = 1500
+LBS_BYTES_A_TOKEN = 12
+LPS_BYTES_A_TOKEN = 250
 # In a child, since asking leaves a CUDA context on each GPU.
 FREE_ON_GPUS = (
     "import torch; print([torch.cuda.mem_get_info(n)[0] for n in range(torch.cuda.device_count())])"
@@ -71,6 +74,13 @@ def grouped(cells: list[PlannedCell], group: str) -> dict[str, list[PlannedCell]
     return groups
 
 
+def bytes_to_train(training: Training) -> int:
+    settings = training.recipe.settings
+    for_lbs = settings.lbs_prompts * settings.lbs_masks * LBS_BYTES_A_TOKEN
+    for_lps = settings.lps_prompts * LPS_BYTES_A_TOKEN
+    return training.recipe.engine.gen_length * (for_lbs + for_lps)
+
+
 def graded_by(cells: list[PlannedCell], kind: type[Grader]) -> list[PlannedCell]:
     return [cell for cell in cells if isinstance(cell.speed[0].task.chosen_grader(), kind)]
 
@@ -94,7 +104,7 @@ class Preflight:
 
     @property
     def _cells(self) -> list[PlannedCell]:
-        """Those that no check has ruled out so far."""
+        """The cells that no check has ruled out so far."""
         return [cell for table in self._tables for cell in table.cells if cell.can_run]
 
     def run(self, is_dry_run: bool = False) -> bool:
@@ -116,8 +126,8 @@ class Preflight:
             if self._check(f"model: {model}", self._model, cells):
                 self._check(f"memory: {model}", self._memory, cells)
         for model, cells in grouped(self._cells, "model").items():
-            for task, own in grouped(cells, "task").items():
-                self._check(f"prompts: {task} on {model}", self._prompts, own)
+            for task, panel in grouped(cells, "task").items():
+                self._check(f"prompts: {task} on {model}", self._prompts, panel)
         routed = defaultdict(list)  # two names for one checkpoint share their routers
         for cell in (c for c in self._cells if hasattr(c.speed[0].decoder, "routers")):
             routed[cell.speed[0].model].append(cell)
@@ -134,7 +144,8 @@ class Preflight:
     ) -> bool:
         """A failure is noted in each of `cells`, which then do not run."""
         try:
-            if cells and (text := check(cells)):
+            text = check(cells) if cells else None
+            if text:
                 self.findings.append(Finding(subject, "ok", text))
         except CheckWarning as warning:
             self.findings.append(Finding(subject, "warning", str(warning)))
@@ -150,7 +161,8 @@ class Preflight:
     def _devices(self, cells: list[PlannedCell]) -> str:
         if self._options.overrides.get("model.device") != "cpu" and not self._workers.is_joined:
             check_gpus()
-        if not (gpus := self._workers.gpus()):
+        gpus = self._workers.gpus()
+        if not gpus:
             return "no GPU"
         if self._workers.is_joined:
             return f"{gpus} GPUs in the cluster"
@@ -174,14 +186,16 @@ class Preflight:
 
     def _sandbox(self, cells: list[PlannedCell]) -> str:
         cells[0].speed[0].task.chosen_grader().check()
-        if fault := isolation_fault():
+        fault = isolation_fault()
+        if fault:
             raise CheckWarning(f"model-written code will run with no sandbox: {fault}")
         return f"{sandbox_name()} isolates model-written code"
 
     def _judge(self, cells: list[PlannedCell]) -> str:
         grader = cells[0].speed[0].task.chosen_grader()
-        if lack := grader.missing():
-            cure = f"{lack}. The stories are kept for `dllm-bench regrade {self._options.folder}`."
+        need = grader.missing()
+        if need:
+            cure = f"{need}. The stories are kept for `dllm-bench regrade {self._options.folder}`."
             for table in (table for table in self._tables if set(table.cells) & set(cells)):
                 table.notes.append(f"When this table was decoded, there was no judge: {cure}")
             raise CheckWarning(cure)
@@ -193,7 +207,7 @@ class Preflight:
 
     def _model(self, cells: list[PlannedCell]) -> str:
         loader = self._planner.loader(cells[0].speed[0].model)
-        is_large = loader.parameters > MOST_PARAMETERS_ON_A_CPU
+        is_large = loader.parameters > MAX_PARAMETERS_ON_A_CPU
         if is_large and loader.devices[0].type == "cpu" and not self._is_device_chosen:
             raise BenchError(NO_GPU)
         self._workers.use_threads_for(loader)
@@ -213,7 +227,8 @@ class Preflight:
 
     def _memory(self, cells: list[PlannedCell]) -> str:
         loader = self._planner.loader(cells[0].speed[0].model)
-        needed, shape = loader.parameters * loader.dtype.itemsize, self._workers.shape(loader)
+        needed = loader.parameters * loader.dtype.itemsize
+        shape = self._workers.shape(loader)
         if self._workers.is_joined:
             return f"{gigabytes(needed)} of weights fit a worker of the cluster"
         if not shape.gpus_each:
@@ -237,10 +252,10 @@ class Preflight:
         for cell in (cell for cell in cells if cell not in trained):
             self._planner.plan(cell.speed[0])
         self.trainings += trainings
+        to_train = [training.recipe.settings for training in trainings if not training.is_done]
         sizes = [
             f"{settings.lbs_prompts:,} prompts for LBS and {settings.lps_prompts:,} for LPS"
-            for training in trainings
-            if not training.is_done and (settings := training.recipe.settings)
+            for settings in to_train
         ]
         return f"to be trained on {'; '.join(sizes)}" if sizes else "already trained"
 
@@ -275,13 +290,5 @@ class Preflight:
             items = self._planner.selection(spec).items
             total += len(items) * (BYTES_AN_ITEM + BYTES_A_TOKEN * spec.settings.gen_length)
             total += 3 * sum(len(item.prompt) for item in items)
-        work = [
-            training.recipe.engine.gen_length
-            * (
-                own.lbs_prompts * own.lbs_masks * LBS_BYTES_A_TOKEN
-                + own.lps_prompts * LPS_BYTES_A_TOKEN
-            )
-            for training in self.trainings
-            if not training.is_done and (own := training.recipe.settings)
-        ]
+        work = [bytes_to_train(training) for training in self.trainings if not training.is_done]
         return total + max(work, default=0)

@@ -8,7 +8,8 @@ from dllm_bench.reproduce.cells import PlannedCell, PlannedTable
 
 
 def plan_row(planned: PlannedCell) -> dict[str, object]:
-    cell, settings = planned.cell, planned.accuracy[0].settings
+    cell = planned.cell
+    settings = planned.accuracy[0].settings
     items = min(filter(None, (settings.limit, cell.items)), default=None)
     return {
         "model": cell.model,
@@ -24,8 +25,9 @@ def plan_row(planned: PlannedCell) -> dict[str, object]:
 
 def plan_text(planned: PlannedTable) -> str:
     rows = [plan_row(cell) for cell in planned.cells]
-    columns = {key: values for key in rows[0] if any(values := [row[key] for row in rows])}
-    return f"{planned.table.title}: {len(rows)} cells\n{tabulate(columns, headers='keys')}\n"
+    columns = {key: [row[key] for row in rows] for key in rows[0]}
+    filled = {key: values for key, values in columns.items() if any(values)}
+    return f"{planned.table.title}: {len(rows)} cells\n{tabulate(filled, headers='keys')}\n"
 
 
 def results_text(results: Results) -> str:

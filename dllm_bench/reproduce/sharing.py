@@ -29,9 +29,9 @@ class SharedRuns:
 
     def share(self, plan: RunPlan) -> RunPlan:
         """The plan of the equal run that is stored or was planned first; else `plan` itself."""
-        own = plan.path.parent, plan.spec.names["protocol"]
-        folder, protocol = self._homes.setdefault(work_key(plan.identity), own)
-        if (folder, protocol) == own or plan.path.exists():
+        planned_home = plan.path.parent, plan.spec.names["protocol"]
+        folder, protocol = self._homes.setdefault(work_key(plan.identity), planned_home)
+        if (folder, protocol) == planned_home or plan.path.exists():
             return plan
         settings = plan.spec.settings.model_copy(update={"output_dir": str(folder)})
         names = plan.spec.names | {"protocol": protocol}

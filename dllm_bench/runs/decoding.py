@@ -48,8 +48,9 @@ def sample_line(prompt: Prompt, generation: Generation, device: str) -> Line:
 
 
 def trace_record(prompt: Prompt, generation: Generation, model: Model) -> TraceRecord:
-    """It holds the text of each token too, so that a replay needs no tokenizer."""
-    trace, tokens = generation.trace, np.array(generation.token_ids)
+    """The record holds the text of each token too, so that a replay needs no tokenizer."""
+    trace = generation.trace
+    tokens = np.array(generation.token_ids)
     assert trace
     arrays = {name: array for name, array in asdict(trace).items() if array is not None}
     written = np.append(arrays.get("canvas", tokens), tokens)
@@ -96,7 +97,9 @@ class DecodingWork:
 
 class DecodingSession:
     def __init__(self, work: DecodingWork, model: Model) -> None:
-        self._work, self._model, self._device = work, model, devices_name(model.devices)
+        self._work = work
+        self._model = model
+        self._device = devices_name(model.devices)
         self._engines: dict[tuple[int, bool], Engine] = {}
         self._unfinished: dict[Key, None] = {}
 
@@ -115,21 +118,28 @@ class DecodingSession:
         results: Items = {}
         engine = self._engines[oldest.run, oldest.is_traced]
         for prompt, outcome in engine.advance():
-            del self._unfinished[key := oldest._replace(id=prompt.id)]
+            key = oldest._replace(id=prompt.id)
+            del self._unfinished[key]
             if isinstance(outcome, BenchError):
                 results[key] = outcome
             elif key.is_traced:
                 results[key] = trace_record(prompt, outcome, self._model)
             else:
-                results[key] = sample_line(prompt, outcome, self._device)
-                if (runner := self._model.runner) and runner.fallbacks:
-                    results[key]["fallbacks"] = [*runner.fallbacks]
-                if engine.fallbacks:
-                    results[key]["halvings"] = [*engine.fallbacks]
+                results[key] = self._sample(prompt, outcome, engine)
         return results
 
+    def _sample(self, prompt: Prompt, generation: Generation, engine: Engine) -> Line:
+        sample = sample_line(prompt, generation, self._device)
+        runner = self._model.runner
+        if runner and runner.fallbacks:
+            sample["fallbacks"] = list(runner.fallbacks)
+        if engine.fallbacks:
+            sample["halvings"] = list(engine.fallbacks)
+        return sample
+
     def _engine(self, key: Key, prompt: Prompt) -> Engine:
-        if (engine_key := (key.run, key.is_traced)) not in self._engines:
+        engine_key = (key.run, key.is_traced)
+        if engine_key not in self._engines:
             planned = self._work.decoders[key.run]
             self._engines[engine_key] = planned.engine(
                 self._model, self._work.settings, key.is_traced

@@ -22,7 +22,7 @@ from dllm_bench.store.jsonl import Line
 from dllm_bench.store.writer import storage_errors
 
 logger = logging.getLogger(__name__)
-MOST_RETIMINGS = 2
+MAX_RETIMINGS = 2
 SETUP = ("release", "device", "static_path")  # times are alike only where these are equal
 
 
@@ -34,13 +34,13 @@ def error_line(id: str, error: BenchError) -> Line:
 
 
 def stalled_items(timings: dict[str, Line]) -> list[str]:
-    """Those with tries left. What another release or device timed is left as it is."""
+    """The stalled items that have tries left. Timings of another setup are left as they are."""
     ours = [line for line in timings.values() if line["release"] == release()]
     alike = {
         line["id"]: line for line in ours if all(line.get(k) == ours[-1].get(k) for k in SETUP)
     }
     stalled = stalled_keys(alike)
-    return [id for id in stalled if len(alike[id].get("discarded_seconds", [])) < MOST_RETIMINGS]
+    return [id for id in stalled if len(alike[id].get("discarded_seconds", [])) < MAX_RETIMINGS]
 
 
 class RunGroup:
@@ -48,7 +48,8 @@ class RunGroup:
 
     def __init__(self, runs: list[OpenRun], is_minor: bool = False) -> None:
         """A minor group gets a progress bar only if it takes long."""
-        self.runs, self._is_minor = runs, is_minor
+        self.runs = runs
+        self._is_minor = is_minor
         self._bars: dict[bool, Progress] = {}  # by whether they count traces
         self._timing_id = secrets.token_hex(4)  # marks the samples that were timed in turn
         self._new_turns: dict[Key, str] = {}  # the timing id of each stored item that gets one
@@ -117,7 +118,7 @@ class RunGroup:
         return items_to_time_again([run.plan for run in self.runs], prompts)
 
     def _open_stored_baselines(self, again: dict[Path, dict[str, Prompt]]) -> list[OpenRun]:
-        """They are locked only if something may be timed beside them."""
+        """A stored baseline is locked only if something may be timed beside it."""
         opened = []
         for plan in stored_baselines([run.plan for run in self.runs]):
             if again[plan.path] or any(run.undecoded for run in self.runs):
@@ -131,7 +132,7 @@ class RunGroup:
         """A bundle for each item, from the `items` of each run."""
         turns = []
         for turn, prompt in enumerate(self._prompts.values()):
-            due = [index for index, own in enumerate(items) if prompt.id in own]
+            due = [index for index, prompts in enumerate(items) if prompt.id in prompts]
             # A stored item gains nothing from a turn of its own, as when its partner is locked.
             is_new = any(prompt.id in self._members[index].undecoded for index in due)
             if len(due) > 1 or (is_new and not attempt):
@@ -155,7 +156,7 @@ class RunGroup:
             done = total - sum(map(len, turns))
             self._bars[False] = Progress(self._label(), total, done, self._is_minor)
         for turn in turns:
-            yield cast(Items, self._without_vain_timings(turn))
+            yield cast(Items, self._without_wasted_timings(turn))
         untraced = sum(len(run.untraced) for run in self.runs)
         if untraced:
             self._bars[True] = Progress("  tracing", untraced, is_minor=True)
@@ -163,7 +164,7 @@ class RunGroup:
             for id, prompt in run.untraced.items():
                 yield {Key(index, True, id): prompt}
 
-    def _without_vain_timings(self, turn: dict[Key, Prompt]) -> dict[Key, Prompt]:
+    def _without_wasted_timings(self, turn: dict[Key, Prompt]) -> dict[Key, Prompt]:
         """Nothing is timed again beside a decoder that has failed every item so far."""
         undecoded = {key: prompt for key, prompt in turn.items() if key not in self._new_turns}
         is_failing = [self._failed[key.run] and not self._decoded[key.run] for key in undecoded]
@@ -197,7 +198,7 @@ class RunGroup:
                         self._new_turns[key] = run.timed_again[id]["timing_id"]
 
     def _queue_items_timed_apart(self) -> None:
-        """Such as an item that was decoded alone, because it had failed before."""
+        """An item that had failed before is decoded alone, and gets its turn here if it worked."""
         again = self._items_to_time_again()
         items = [
             {

@@ -14,7 +14,8 @@ from dllm_bench.store.jsonl import Line, read_lines
 from dllm_bench.store.writer import open_run
 
 logger = logging.getLogger(__name__)
-TRACE_ONE_IN, MOST_TRACED = 16, 8
+TRACE_ONE_IN = 16
+MAX_TRACED = 8
 
 
 class OpenRun:
@@ -69,7 +70,7 @@ class OpenRun:
     def _trace_count(self) -> int:
         count = self.plan.spec.settings.trace_items
         if count is None:
-            count = min(math.ceil(len(self.plan.prompts) / TRACE_ONE_IN), MOST_TRACED)
+            count = min(math.ceil(len(self.plan.prompts) / TRACE_ONE_IN), MAX_TRACED)
         if len(self.prompts) < len(self.plan.prompts):
             return min(count, math.ceil(len(self.prompts) / 4))  # a trace costs two decodes
         return count

@@ -38,16 +38,20 @@ class Planner:
         self._prompts: dict[tuple[ModelSpec, int], list[Prompt]] = {}
 
     def selection(self, spec: RunSpec) -> Selection:
-        limit, seed = spec.settings.limit, spec.settings.items_seed
-        if (key := digest(to_config(spec.task), limit, seed)) not in self._selections:
+        limit = spec.settings.limit
+        seed = spec.settings.items_seed
+        key = digest(to_config(spec.task), limit, seed)
+        if key not in self._selections:
             self._selections[key] = spec.task.select(limit, seed)
         return self._selections[key]
 
     def prompts(self, spec: RunSpec) -> list[Prompt]:
         """Checks the run and tokenizes its prompts. Its routers need not be trained yet."""
-        check_run(spec, card := self.loader(spec.model).card)
+        card = self.loader(spec.model).card
+        check_run(spec, card)
         selection = self.selection(spec)
-        if (key := (spec.model, id(selection))) not in self._prompts:
+        key = (spec.model, id(selection))
+        if key not in self._prompts:
             self._prompts[key] = [
                 Prompt(item.id, card.codec.encode(item.prompt)) for item in selection.items
             ]
@@ -57,7 +61,8 @@ class Planner:
         return self._prompts[key]
 
     def plan(self, spec: RunSpec) -> RunPlan:
-        prompts, loader = self.prompts(spec), self.loader(spec.model)
+        prompts = self.prompts(spec)
+        loader = self.loader(spec.model)
         stored = self.stored(Path(spec.settings.output_dir).expanduser())
         name = spec.names["model"]
         label = stored.model_label(name, is_checkpoint(name), loader.checkpoint)
@@ -67,22 +72,23 @@ class Planner:
         return stored.continued(plan)
 
 
-def grading_lacks(specs: list[RunSpec]) -> list[str]:
+def missing_grader_needs(specs: list[RunSpec]) -> list[str]:
     """What graders lack that can be supplied later. Raises if a grader cannot run at all."""
-    lacks = []
+    needs = []
     for spec in {digest(to_config(spec.task)): spec for spec in specs}.values():
         grader = spec.task.chosen_grader()
         grader.check()
-        if lack := grader.missing():
-            lacks.append(f"{spec.names['task']} will not be graded: {lack}")
-    return list(dict.fromkeys(lacks))
+        need = grader.missing()
+        if need:
+            needs.append(f"{spec.names['task']} will not be graded: {need}")
+    return list(dict.fromkeys(needs))
 
 
 def plan_runs(specs: list[RunSpec], planner: Planner | None = None) -> list[RunPlan]:
     planner = planner or Planner()
     for spec in specs:
         check_run(spec, planner.loader(spec.model).card)
-    for lack in grading_lacks(specs):
+    for need in missing_grader_needs(specs):
         folder = specs[0].settings.output_dir
-        logger.warning("%s. The answers are kept for `dllm-bench regrade %s`.", lack, folder)
+        logger.warning("%s. The answers are kept for `dllm-bench regrade %s`.", need, folder)
     return [planner.plan(spec) for spec in specs]

@@ -54,13 +54,13 @@ class LocalPool:
 
     def run(self, loader: ModelLoader, assignments: Iterable[Assignment]) -> None:
         schedule = Schedule(assignments)
-        while call := schedule.next_call(self):
+        for call in iter(lambda: schedule.next_call(self), None):
             try:
                 results = self.host.answer(loader, call)
             except BenchError as error:
                 # Its traceback would keep the model alive while the next one loads.
                 fault = copy.copy(error)
                 schedule.failed(self, fault)
-                schedule.give_up_on_the_impossible([self], fault)
+                schedule.fail_unassignable([self], fault)
             else:
                 schedule.replied(self, results)

@@ -59,7 +59,8 @@ class Actor:
 
     def answer(self, spec: ModelSpec, fingerprint: str, call: "Call") -> Any:
         try:
-            if (loader := self._loader(spec)).fingerprint != fingerprint:
+            loader = self._loader(spec)
+            if loader.fingerprint != fingerprint:
                 raise CheckpointError(f"{spec.source} holds other weights for {self.describe()}.")
             return self._host.answer(loader, call)
         except BenchError as error:

@@ -35,7 +35,8 @@ def check_reachable(address: str) -> None:
         return
     try:
         parts = urlsplit(f"//{address}")
-        host, port = parts.hostname, parts.port
+        host = parts.hostname
+        port = parts.port
     except ValueError:
         host = port = None
     if not host or not port or "://" in address:

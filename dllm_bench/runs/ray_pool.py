@@ -41,7 +41,9 @@ class RayPool:
 
     def __init__(self, connect: Callable[[], Any], shape: PoolShape, patience: float) -> None:
         """Nothing starts until there is an item to decode."""
-        self._connect, self.shape, self._patience = connect, shape, patience
+        self._connect = connect
+        self.shape = shape
+        self._patience = patience
         self._start_seconds = max(patience, MIN_START_SECONDS)
         self._workers: list[RayWorker] = []
         self._ray: Any = None
@@ -50,7 +52,8 @@ class RayPool:
     def place(self, spec: ModelSpec) -> Placement:
         """Ask a worker for the placement, since its hardware may differ from this machine's."""
         self._start_workers()
-        ray, spec = self._ray, spec.model_copy(update={"device": self._device()})
+        ray = self._ray
+        spec = spec.model_copy(update={"device": self._device()})
         replies = [worker.actor.place.remote(spec) for worker in self._workers]
         ready, _ = ray.wait(replies, timeout=self._start_seconds)
         if not ready:
@@ -79,11 +82,12 @@ class RayPool:
             self._start_workers()
         while schedule.has_work():
             for worker in self._workers:
-                if worker.pending is None and (call := schedule.next_call(worker)):
+                call = schedule.next_call(worker) if worker.pending is None else None
+                if call:
                     worker.pending = worker.actor.answer.remote(spec, loader.fingerprint, call)
             self._collect(schedule)
             no_workers = DecodeError(f"No worker is left ({self._last_loss}).")
-            schedule.give_up_on_the_impossible(self._workers, no_workers)
+            schedule.fail_unassignable(self._workers, no_workers)
 
     def shut_down(self) -> None:
         while self._workers:

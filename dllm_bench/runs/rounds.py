@@ -26,7 +26,7 @@ from dllm_bench.store.folder import ERRORS, SAMPLES, TIMINGS, RunFolder
 logger = logging.getLogger(__name__)
 FIRST_ROUND = 4  # items; it is done whatever the budget, so that no cell is empty
 ITEMS_PER_TIMED_ITEM = 4  # where a batched run gives the accuracy, and a timed one the speed
-LEAST_USEFUL_SHARE = 0.1  # of the budget, for one more round after a shortened one
+MIN_USEFUL_SHARE = 0.1  # of the budget, for one more round after a shortened one
 
 
 def round_sizes() -> Iterator[int]:
@@ -77,17 +77,18 @@ def read_progress(runs: list[RunProgress]) -> None:
 class Rounds:
     def __init__(self, plans: list[RunPlan], workers: Workers, budget: Budget) -> None:
         self.failures: dict[Path, BenchError] = {}
-        self._workers, self._budget = workers, budget
+        self._workers = workers
+        self._budget = budget
         panels = defaultdict(list)
         for plan in distinct_plans(plans):
             panels[panel_of(plan)].append(plan)
         self._unfinished: dict[str, list[RunProgress]] = {}
-        for key, own in panels.items():
-            timed = [plan.identity["timed"] for plan in own]
+        for key, panel in panels.items():
+            timed = [plan.identity["timed"] for plan in panel]
             pace = 1 if all(timed) else ITEMS_PER_TIMED_ITEM
             self._unfinished[key] = [
                 RunProgress(plan, pace if is_timed else 1)
-                for plan, is_timed in zip(own, timed, strict=True)
+                for plan, is_timed in zip(panel, timed, strict=True)
             ]
         read_progress(self._runs())
         # Wall time for each second of decoding: workers lower it, loading and grading raise it.
@@ -106,18 +107,17 @@ class Rounds:
         for scheduled in round_sizes():
             if self.is_finished or scheduled > largest:
                 return
-            while (size := self._largest_that_fits(scheduled)) < scheduled:
-                if not self.has_untried_items(size) and self._may_measure_again():
-                    size = min(self._next_step(), scheduled)
-                    for run in self._runs():
-                        run.outdated = set(run.seconds)
+            while self._largest_that_fits(scheduled) < scheduled:
+                size = self._shortened_size(scheduled)
                 if size <= reached:
                     return
-                self._run_round(reached := size)
+                reached = size
+                self._run_round(size)
                 yield size
-                if self._budget.seconds_left < LEAST_USEFUL_SHARE * self._budget.seconds:
+                if self._budget.seconds_left < MIN_USEFUL_SHARE * self._budget.seconds:
                     return
-            if self._run_round(reached := scheduled):
+            reached = scheduled
+            if self._run_round(scheduled):
                 yield scheduled
 
     def time_left_text(self) -> str:
@@ -132,6 +132,15 @@ class Rounds:
 
     def _runs(self) -> list[RunProgress]:
         return [run for runs in self._unfinished.values() for run in runs]
+
+    def _shortened_size(self, scheduled: int) -> int:
+        """The size of a round that the budget cannot hold whole."""
+        size = self._largest_that_fits(scheduled)
+        if self.has_untried_items(size) or not self._may_measure_again():
+            return size
+        for run in self._runs():
+            run.outdated = set(run.seconds)
+        return min(self._next_step(), scheduled)
 
     def _may_measure_again(self) -> bool:
         """Stored timings may be those of a busy machine, so they alone never stop a command."""
@@ -160,8 +169,9 @@ class Rounds:
             for key, runs in self._unfinished.items()
             if is_last(runs) or any(run.missing(size) for run in runs)
         }
-        runs = [run for own in panels.values() for run in own]
-        if has_work := any(run.missing(size) for run in runs):
+        runs = [run for panel in panels.values() for run in panel]
+        has_work = any(run.missing(size) for run in runs)
+        if has_work:
             self._announce(size)
         started: set[str] = set()
 
@@ -171,11 +181,13 @@ class Rounds:
                 started.add(panel)
             return panel in started
 
-        began, decoded = self._budget.seconds_used, self._decoding_seconds(runs)
+        began = self._budget.seconds_used
+        decoded_before = self._decoding_seconds(runs)
         items = {run.plan.path: run.items_in(size) for run in runs}
         self.failures |= execute_all([run.plan for run in runs], self._workers, items, may_start)
         read_progress(runs)
-        if (decoded := self._decoding_seconds(runs) - decoded) > 0:
+        decoded = self._decoding_seconds(runs) - decoded_before
+        if decoded > 0:
             self._budget.has_made_progress = True
             self._wall_share = (self._budget.seconds_used - began) / decoded
         for key in started:
@@ -188,7 +200,8 @@ class Rounds:
         parts = [f"Decoding up to the first {size:,} items of every run."]
         if self.seconds_needed():
             parts.append(self.time_left_text())
-        if math.isfinite(left := self._budget.seconds_left):
+        left = self._budget.seconds_left
+        if math.isfinite(left):
             parts.append(f"The budget has {tqdm.format_interval(left)} left.")
         logger.info("%s", " ".join(parts))
 

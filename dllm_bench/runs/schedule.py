@@ -24,7 +24,8 @@ class WorkQueue:
     """An assignment in progress."""
 
     def __init__(self, assignment: Assignment) -> None:
-        self.assignment, self.number = assignment, next(NUMBERS)
+        self.assignment = assignment
+        self.number = next(NUMBERS)
         self.waiting: deque[Items] = deque()
         self.unfinished: set[Hashable] = set()
         self.suspects: set[Hashable] = set()  # the items that a worker held when it died
@@ -34,12 +35,15 @@ class WorkQueue:
 
     def refill(self) -> None:
         """Keep one bundle waiting, and end the assignment when no item is left."""
+        needs_bundle = not self.is_over and not self.waiting
         try:
-            if not self.is_over and not self.waiting and (bundle := next(self._bundles, None)):
-                self.waiting.append(bundle)
-                self.unfinished |= bundle.keys()
+            bundle = next(self._bundles, None) if needs_bundle else None
         except BenchError as error:
             self.end(error)
+            return
+        if bundle:
+            self.waiting.append(bundle)
+            self.unfinished |= bundle.keys()
         if not self.unfinished:
             self.end(None)
 
@@ -73,7 +77,8 @@ class HeldItems:
 
     def draw(self) -> Items:
         """Take more items. A suspect runs alone, so that a second death shows which item kills."""
-        queue, before = self.queue, set(self.items)
+        queue = self.queue
+        before = set(self.items)
         while queue.waiting and len(self.items) < queue.assignment.work.capacity:
             if self.items and queue.suspects & {*self.items, *queue.waiting[0]}:
                 break
@@ -86,7 +91,8 @@ class Schedule:
     """A worker that finds one assignment's queue empty goes on to the next, without waiting."""
 
     def __init__(self, assignments: Iterable[Assignment], patience: float = float("inf")) -> None:
-        self._coming, self._patience = iter(assignments), patience
+        self._coming = iter(assignments)
+        self._patience = patience
         self._queues: list[WorkQueue] = []
         self._held: dict[Worker, HeldItems] = {}
 
@@ -97,40 +103,46 @@ class Schedule:
         """The next call for a worker that has replied to its last one."""
         held = self._held.pop(worker, None)
         if held and held.items and not held.queue.is_over:
-            items = held.draw()
-        elif queue := self._queue_for(worker):
+            return self._hand_over(worker, held, held.draw())
+        queue = self._queue_for(worker)
+        if queue:
             held = HeldItems(queue)
-            items = held.draw()
-        elif held := self._copy_of_overdue(worker):
-            items = dict(held.items)
-        else:
-            return None
-        held.asked_at, self._held[worker] = monotonic(), held
+            return self._hand_over(worker, held, held.draw())
+        held = self._copy_of_overdue(worker)
+        return self._hand_over(worker, held, dict(held.items)) if held else None
+
+    def _hand_over(self, worker: Worker, held: HeldItems, items: Items) -> Call:
+        held.asked_at = monotonic()
+        self._held[worker] = held
         return Call(held.queue.number, held.queue.assignment.work, items)
 
     def replied(self, worker: Worker, results: Items) -> None:
-        if held := self._held.get(worker):
+        held = self._held.get(worker)
+        if held:
             held.items = {key: item for key, item in held.items.items() if key not in results}
             held.queue.deliver(results)
 
     def failed(self, worker: Worker, error: BenchError) -> None:
         """The worker is alive but cannot do this work. Another worker may be able to."""
-        if held := self._held.pop(worker, None):
+        held = self._held.pop(worker, None)
+        if held:
             held.queue.faults[worker] = error
             self._put_back(held)
 
     def died(self, worker: Worker, cause: str) -> None:
-        if not (held := self._held.pop(worker, None)):
+        held = self._held.pop(worker, None)
+        if not held:
             return
         queue = held.queue
-        if culprits := queue.suspects & held.items.keys():
+        culprits = queue.suspects & held.items.keys()
+        if culprits:
             # A bundle is worked through in order, so the first is the one that was running.
             running = next(key for key in held.items if key in culprits)
             queue.deliver({running: DecodeError(f"Two workers died on this item ({cause}).")})
         queue.suspects |= held.items.keys()
         self._put_back(held)
 
-    def give_up_on_the_impossible(self, workers: Iterable[Worker], if_none: BenchError) -> None:
+    def fail_unassignable(self, workers: Iterable[Worker], if_none: BenchError) -> None:
         """End each assignment that none of the remaining `workers` can do."""
         remaining = set(workers)
         for queue in self._queues:
@@ -153,7 +165,10 @@ class Schedule:
         usable = (queue for queue in self._queues if queue.waiting and worker not in queue.faults)
         # A worker that fails at everything must not open every run ahead of the others.
         is_ahead = any(queue.waiting for queue in self._queues)
-        return next(usable, None) or (None if is_ahead else self._open_next())
+        queue = next(usable, None)
+        if queue or is_ahead:
+            return queue
+        return self._open_next()
 
     def _open_next(self) -> WorkQueue | None:
         for assignment in self._coming:
@@ -166,7 +181,8 @@ class Schedule:
 
     def _copy_of_overdue(self, worker: Worker) -> HeldItems | None:
         for held in self._held.values():
-            queue, is_overdue = held.queue, monotonic() - held.asked_at > self._patience
+            queue = held.queue
+            is_overdue = monotonic() - held.asked_at > self._patience
             items = {key: item for key, item in held.items.items() if key in queue.unfinished}
             if items and is_overdue and not held.is_copied and worker not in queue.faults:
                 held.is_copied = True

@@ -24,13 +24,13 @@ from dllm_bench.runs.run_plan import InTurn, RunPlan
 from dllm_bench.store.folder import ERRORS, RunFolder
 
 logger = logging.getLogger(__name__)
-MOST_TIMED_AGAIN = 64  # items; enough for a ratio, and as many as a paper's table times
+MAX_TIMED_AGAIN = 64  # items; enough for a ratio, and as many as a paper's table times
 
 
 def all_in_turn(plans: list[RunPlan], first_item: int = 0) -> list[RunPlan]:
-    """For runs of which any two are compared."""
+    """Makes all these runs take turns, since any two of them may be compared."""
     paths = frozenset(plan.path for plan in plans)
-    in_turn = InTurn(paths, first_item, first_item + MOST_TIMED_AGAIN)
+    in_turn = InTurn(paths, first_item, first_item + MAX_TIMED_AGAIN)
     return [replace(plan, in_turn=in_turn) for plan in plans]
 
 
@@ -66,7 +66,7 @@ def in_turn_with_baselines(plans: list[RunPlan], planner: Planner) -> list[RunPl
         if not baseline or baseline.path == plan.path:
             return plan
         pair = frozenset({plan.path, baseline.path})
-        plan = replace(plan, in_turn=InTurn(pair, stop=MOST_TIMED_AGAIN))
+        plan = replace(plan, in_turn=InTurn(pair, stop=MAX_TIMED_AGAIN))
         if baseline.path in planned or not baseline.manifest["identity"]["timed"]:
             return plan
         return replace(plan, stored_baseline=plan_stored_baseline(baseline, plan, planner))
@@ -75,7 +75,7 @@ def in_turn_with_baselines(plans: list[RunPlan], planner: Planner) -> list[RunPl
 
 
 def plan_stored_baseline(baseline: RunFolder, beside: RunPlan, planner: Planner) -> RunPlan | None:
-    """Its class comes from the user's config, since a stored run never chooses code to import."""
+    """The class comes from the user's config, since a stored run never chooses code to import."""
     names = baseline.manifest["names"]
     options = dict(baseline.manifest["config"]["decoder"])
     del options["_target_"]
@@ -120,7 +120,7 @@ class StoredTurns:
 
 def took_turns(runs: list[StoredTurns], prompt: Prompt) -> bool:
     shared = set.intersection(*(run.timing_ids(prompt) for run in runs))
-    if shared == {None}:  # the first release stored no ids
+    if shared == {None}:  # none of these timings has an id
         return were_opened_together([run.folder for run in runs])
     return bool(shared)
 

@@ -44,13 +44,16 @@ class Pool(Protocol):
 
 
 @dataclass(frozen=True)
-class EachAtOnce:
+class StatelessSession:
     """A session for items that share nothing."""
 
     do: Callable[[Any], Any]
 
     def step(self, items: Items) -> Items:
         return {key: self.do(item) for key, item in items.items()}
+
+
+EachAtOnce = StatelessSession
 
 
 def raise_if(outcome: object) -> None:

@@ -17,13 +17,13 @@ from dllm_bench.runs.ray_pool import PoolShape, RayPool
 from dllm_bench.runs.work import Pool
 
 # Below this, threads gain little, and on a busy machine they mostly wait for each other.
-MOST_PARAMETERS_ON_ONE_THREAD = 20_000_000
+MAX_PARAMETERS_ON_ONE_THREAD = 20_000_000
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def takes_one_thread(loader: ModelLoader) -> bool:
     is_chosen = any(os.environ.get(name) for name in THREAD_VARIABLES)
-    is_small = loader.parameters <= MOST_PARAMETERS_ON_ONE_THREAD
+    is_small = loader.parameters <= MAX_PARAMETERS_ON_ONE_THREAD
     return is_small and loader.devices[0].type == "cpu" and not is_chosen
 
 
@@ -31,7 +31,7 @@ def pool_shape_for(
     settings: CommandSettings, device: str, gpus_needed: int, gpus: int, cpus: int
 ) -> PoolShape:
     """One copy of the model takes `gpus_needed` (0 on a CPU). `gpus` and `cpus` are the totals."""
-    gpus_each = gpus_needed and (settings.ray.gpus_per_worker or gpus_needed)
+    gpus_each = (settings.ray.gpus_per_worker or gpus_needed) if gpus_needed else 0
     if device not in ("auto", "cpu", "cuda"):
         if (settings.workers or 1) > 1 or settings.ray.address:
             raise ConfigError(

@@ -34,7 +34,8 @@ def read_lines(path: Path) -> Iterator[Line]:
         for number, line in enumerate(file, 1):
             if not line.endswith(b"\n") or not line.strip():
                 continue
-            if isinstance(record := decode_line(line), dict) and "id" in record:
+            record = decode_line(line)
+            if isinstance(record, dict) and "id" in record:
                 yield record
             else:
                 logger.warning(
@@ -45,7 +46,8 @@ def read_lines(path: Path) -> Iterator[Line]:
 def append_line(path: Path, record: Line) -> None:
     """Returns once the line is on disk. A line that an earlier writer left cut off is dropped."""
     with path.open("a+b") as file:
-        if (size := file.seek(0, os.SEEK_END)) and os.pread(file.fileno(), 1, size - 1) != b"\n":
+        size = file.seek(0, os.SEEK_END)
+        if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
             file.seek(0)
             file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
         file.write(encode_line(record))

@@ -19,7 +19,8 @@ from dllm_bench.store.folder import MANIFEST, RunFolder
 from dllm_bench.store.jsonl import Line, append_line, encode_line, replace_file
 
 logger = logging.getLogger(__name__)
-RESERVE, RESERVE_BYTES = ".reserve", 1 << 18
+RESERVE = ".reserve"
+RESERVE_BYTES = 1 << 18
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -30,7 +31,8 @@ class RunWriter:
 
     def stored_manifest(self) -> dict[str, Any] | None:
         """None if there is none, or if it was damaged and has now been set aside."""
-        if not (file := self.path / MANIFEST).exists():
+        file = self.path / MANIFEST
+        if not file.exists():
             return None
         try:
             return self.folder.manifest
@@ -66,7 +68,8 @@ class RunWriter:
 
     def write_trace(self, id: str, arrays: dict[str, Any]) -> str:
         """Returns the file's path within the run."""
-        name, content = f"traces/{digest(id)[:16]}.npz", io.BytesIO()
+        name = f"traces/{digest(id)[:16]}.npz"
+        content = io.BytesIO()
         np.savez_compressed(content, **arrays)
         self.write_file(name, content.getvalue())
         return name

@@ -49,10 +49,8 @@ def test_a_failing_cell_stops_no_other(bench, monkeypatch, no_figures):
         outcome = reproduce(bench, *LSP, "limit=2")
     assert (outcome.status, "1 cells failed" in outcome.err) == (1, True)
     rows = table(bench.root)
-    assert (rows["status"].tolist(), rows["accuracy"].isna().tolist()) == (
-        ["complete", "failed"],
-        [False, True],
-    )
+    assert rows["status"].tolist() == ["complete", "failed"]
+    assert rows["accuracy"][1] == 0  # an item that the decoder failed counts as wrong
     assert reproduce(bench, *LSP, "limit=2").status == 0
 
 
@@ -104,11 +102,11 @@ def test_seeds_are_pooled_and_tasks_weigh_equally(bench, tmp_path, no_figures):
         assert rows[column]["Mean"] == pytest.approx(rows[column][["S", "C"]].mean())
 
 
-@pytest.mark.parametrize("content", ["{", '{"format_version": 2}', '{"format_version": 1}'])
+@pytest.mark.parametrize("content", ["{", '{"format_version": 99}', '{"format_version": 1}'])
 def test_a_damaged_grid_is_named_and_its_runs_are_still_reported(
     bench, stored, content, no_figures
 ):
     (stored / f"lsp-table1-tiny{SUFFIX}").write_text(content)
     outcome = bench.call("report", stored)
     assert (outcome.status, f"lsp-table1-tiny{SUFFIX}" in outcome.err) == (1, True)
-    assert len(table(stored, "sweep")) == 2
+    assert len(table(stored, "sweep")) == 4  # each decoder, batched and timed

@@ -84,12 +84,12 @@ def test_a_run_fails_only_when_no_worker_can_do_it():
     schedule, full = Schedule([first.assignment, second.assignment]), BenchError("out of memory")
     lost = schedule.next_call("a").items
     schedule.failed("a", full)
-    schedule.give_up_on_the_impossible("ab", NOBODY)
+    schedule.fail_unassignable("ab", NOBODY)
     assert (schedule.next_call("a"), schedule.next_call("b").items) == (None, lost)
     schedule.failed("b", full)
-    schedule.give_up_on_the_impossible("ab", NOBODY)
+    schedule.fail_unassignable("ab", NOBODY)
     assert (first.endings, schedule.has_work()) == ([full], True)
-    schedule.give_up_on_the_impossible([], NOBODY)
+    schedule.fail_unassignable([], NOBODY)
     assert (second.endings, schedule.has_work()) == ([NOBODY], False)
 
 

@@ -23,7 +23,7 @@ def test_a_small_model_takes_one_thread_unless_the_user_chose(
     bench, two_threads, monkeypatch, case, threads
 ):
     if case == "large":
-        monkeypatch.setattr(workers, "MOST_PARAMETERS_ON_ONE_THREAD", 1000)
+        monkeypatch.setattr(workers, "MAX_PARAMETERS_ON_ONE_THREAD", 1000)
     if case == "chosen":
         monkeypatch.setenv("OMP_NUM_THREADS", "2")
     bench.run("task=sudoku", "limit=1", "gen_length=2")

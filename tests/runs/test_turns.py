@@ -99,7 +99,7 @@ def test_a_stored_baseline_gets_no_new_items_and_keeps_its_config(bench, decodes
 
 
 def test_only_a_sample_of_a_long_run_is_timed_again(bench, decodes, monkeypatch):
-    monkeypatch.setattr("dllm_bench.runs.turns.MOST_TIMED_AGAIN", 2)
+    monkeypatch.setattr("dllm_bench.runs.turns.MAX_TIMED_AGAIN", 2)
     for decoder in ("vanilla", "lsp"):
         bench.run(*RUN, f"decoder={decoder}")
     assert (items_in_turn(*bench.folders), decodes.take().count("Vanilla")) == (2, 3 + 2)
