@@ -84,3 +84,10 @@ def test_released_routers_are_not_trained_again_unless_lbs_collapsed(tmp_path):
     lbs = StoredRouter.open(recipes[0].paths["lbs"])
     save_router(lbs.path, lbs.load(), lbs.header | {"validation_loss": {"trained": 0.0}})
     assert lacking_routers(recipes[0]) == {"lbs"}
+
+
+def test_format_2_opens_with_its_later_timings_and_its_batch_size(bench):
+    shutil.copytree(RELEASED.with_name("v2-sweep"), bench.root)
+    rows = bench.summary().set_index("decoder")
+    assert set(rows["status"]) == {"complete"}
+    assert (rows["side_by_side"]["lsp"], rows["batch_size"]["wino"]) == (True, 2)
