@@ -86,7 +86,7 @@ class Task(Options):
     def prompt_settings(self) -> dict[str, Any]:
         """The options that can change which prompts the model sees."""
         left_out = self.grading_options | self.location_options | {"publishable"}
-        return {key: value for key, value in self.identity_options().items() if key not in left_out}
+        return self.model_dump(mode="json", exclude=set(left_out))
 
     def grading_settings(self) -> dict[str, Any]:
         """The options that can change a verdict."""

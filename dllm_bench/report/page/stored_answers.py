@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from dllm_bench.errors import StorageError
-from dllm_bench.metrics.run_data import is_decoders_fault
 from dllm_bench.metrics.scores import CORRECT
 from dllm_bench.report.privacy import may_publish
 from dllm_bench.store.folder import ERRORS, ITEMS, VERDICTS, RunFolder
@@ -108,7 +107,7 @@ def decoded(answer: Answer, sample: Line, verdict: Line) -> Answer:
 
 def failed(answer: Answer, error: Line) -> Answer:
     message = error.get("error", "")
-    if is_decoders_fault(error):
+    if error["by_decoder"]:
         return replace(
             answer, score=0, error=f"The decoder failed, so the item counts as wrong.\n{message}"
         )
