@@ -13,16 +13,15 @@ INSTALLED := $(VENV)/.installed
 SCALE ?= full
 PAPER ?=
 DRY_RUN ?=
-HOURS ?=
 DIR ?=
 DEVICE ?= auto
+TEST_OPTIONS ?=
 # Variables in lower case are passed on: `make reproduce-table1 SCALE=tiny limit=4`.
 LETTERS := a b c d e f g h i j k l m n o p q r s t u v w x y z
 KEYS = $(foreach name,$(sort $(filter $(addsuffix %,$(LETTERS)),$(.VARIABLES))),$\
 	$(if $(filter command line,$(origin $(name))), '$(name)=$($(name))'))
 TABLES = reproduce scale=$(SCALE) $(if $(PAPER),paper=$(PAPER))
-REPRODUCE = $(strip $(BIN)/dllm-bench $(TABLES) $(if $(DRY_RUN),--dry-run) \
-	$(if $(HOURS),hours=$(HOURS)) $(KEYS))
+REPRODUCE = $(strip $(BIN)/dllm-bench $(TABLES) $(if $(DRY_RUN),--dry-run) $(KEYS))
 STORED = $(patsubst %/runs,%,$(wildcard results/full/runs results/tiny/runs))
 
 .PHONY: setup constraints fetch demo reproduce-table1 ablations figures test notebooks bench gpu-check lint tiny-models
@@ -60,7 +59,7 @@ figures: setup
 	for folder in $(if $(DIR),'$(DIR)',$(STORED)); do $(BIN)/dllm-bench report "$$folder" >/dev/null || exit; done
 
 test: setup
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(TEST_OPTIONS)
 
 notebooks: setup
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter-execute notebooks/*.ipynb

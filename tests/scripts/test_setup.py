@@ -177,7 +177,7 @@ def test_an_environment_with_an_old_python_is_replaced_but_no_other_folder(machi
 @pytest.mark.parametrize(
     ("arguments", "command"),
     [
-        ("reproduce-table1 HOURS=8", "reproduce scale=full hours=8"),
+        ("reproduce-table1 hours=8", "reproduce scale=full 'hours=8'"),
         ("ablations hours=0.5", "reproduce scale=full 'hours=0.5' table=ablations"),
         ("fetch PAPER=lsp table=all", "fetch reproduce scale=full paper=lsp 'table=all'"),
     ],
