@@ -6,8 +6,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from dllm_bench.config.compose import read_file
-from dllm_bench.config.groups import BUILT_IN
+from omegaconf import OmegaConf
+
+from dllm_bench.config.groups import BUILT_IN, CONF
 from dllm_bench.errors import CheckpointError, ConfigError
 from dllm_bench.models.spec import ModelSpec
 
@@ -33,7 +34,7 @@ def hub_id_of(source: str) -> str:
 def configs_by_source() -> dict[str, str]:
     """The hub ignores the case of an id."""
     names = BUILT_IN["model"].split()
-    return {read_file(f"model/{name}")["source"].lower(): name for name in names}
+    return {OmegaConf.load(CONF / f"model/{name}.yaml").source.lower(): name for name in names}
 
 
 def configs_by_content(source: str, revision: str | None) -> tuple[str, ...]:

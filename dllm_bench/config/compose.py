@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, cast
 
 from hydra import initialize_config_dir
+from hydra._internal.defaults_list import DefaultsList
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -54,13 +55,41 @@ def private_hydra() -> Iterator[None]:
         yield
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         cause = str(error).partition("Config search path")[0]
-        detail = (
-            f" {error.__cause__}" if isinstance(error.__cause__, OmegaConfBaseException) else ""
-        )
-        cause = " ".join((cause + detail).split())[:400]
-        raise ConfigError(f"Cannot read the config: {cause}") from None
+        if isinstance(error.__cause__, OmegaConfBaseException):
+            cause += f" {error.__cause__}"
+        raise ConfigError(f"Cannot read the config: {' '.join(cause.split())[:400]}") from None
     finally:
         GlobalHydra.instance().hydra = callers
+
+
+def values_by_file(defaults: DefaultsList, layer: str) -> dict[str, Values]:
+    """What each file of a defaults list sets, by its config name, from the first to the last."""
+    by_file = {}
+    for entry in defaults.defaults:
+        name = str(entry.config_path)
+        group = name.partition("/")[0]
+        # A sweep may choose other files for a group, so each point reads those for itself.
+        is_read_later = not layer and group in GROUPS
+        # Our own judge files count too, because a key belongs to the file that names its URL.
+        if is_read_later or (is_built_in(name) and group != "judge"):
+            continue
+        if group == "experiment":
+            check_has_its_own_name(name)
+        content = read_file(name)
+        content.pop("defaults", None)
+        for part in reversed(entry.package.split(".") if entry.package else []):
+            content = {part: content}
+        by_file[name] = flatten(content)
+    return by_file
+
+
+def overridden_keys(defaults: DefaultsList) -> list[str]:
+    """The keys that the command line sets, cut to the two levels that `flatten` keeps."""
+    keys: list[str] = []
+    for override in defaults.overrides.config_overrides:
+        key = ".".join(override.key_or_group.split(".")[:2])
+        keys += [key] if "." in key else flatten({key: override.value()})
+    return keys
 
 
 def read_composed(
@@ -72,38 +101,30 @@ def read_composed(
 ) -> Composed:
     """`config` is what `loader` composed. `layer` is the group that it is a file of, if any."""
     defaults = loader.compute_defaults_list(config_name, overrides, RunMode.RUN)
-    keys: list[str] = []
-    files: list[Values] = []
-    for entry in defaults.defaults:
-        name = str(entry.config_path)
-        # A sweep may choose other files for a group, so each point reads those for itself.
-        if not is_built_in(name) and (layer or name.partition("/")[0] not in GROUPS):
-            content = read_file(name)
-            content.pop("defaults", None)
-            for part in reversed(entry.package.split(".") if entry.package else []):
-                content = {part: content}
-            keys += flatten(content)
-            files.append(flatten(content))
-        elif layer == "judge" and name.startswith("judge/"):
-            files.append(flatten({"judge": read_file(name)}))
-    first_typed = len(keys)
-    for override in defaults.overrides.config_overrides:
-        key, value = ".".join(override.key_or_group.split(".")[:2]), override.value()
-        keys += [key] if "." in key else flatten({key: value})
-    values = flatten(plain := as_dict(config))
-    user_values = {k: values.get(k, DELETED) for k in keys if k.partition(".")[0] != "hydra"}
-    typed = {key: values.get(key) for key in keys[first_typed:]}
-    user_values |= withheld_key([*files, typed])
+    removed = sorted(defaults.overrides.deletions.keys() & GROUPS)
+    if removed:
+        raise ConfigError(f"Every run needs a {removed[0]}, so ~{removed[0]} cannot remove it.")
+
+    content = as_dict(config)
+    values = flatten(content)
+    by_file = values_by_file(defaults, layer)
+    typed = {key: values.get(key) for key in overridden_keys(defaults)}
+    in_user_files = [key for name in by_file if not is_built_in(name) for key in by_file[name]]
+    user_values = {
+        key: values.get(key, DELETED)
+        for key in [*in_user_files, *typed]
+        if key.partition(".")[0] != "hydra"
+    }
+    user_values |= withheld_key([*by_file.values(), typed])
+
     choices = {group: defaults.overrides.known_choices.get(group) for group in GROUPS}
-    for group in defaults.overrides.deletions.keys() & GROUPS:
-        raise ConfigError(f"Every run needs a {group}, so ~{group} cannot remove it.")
     for group, name in choices.items():
         is_overridden = group in defaults.overrides.override_choices
         if name and (is_overridden or (config_name != "config" and name != root().choices[group])):
             user_values[group] = name
     if CHECKPOINT_KEY in user_values:
         user_values["model"] = user_values.pop(CHECKPOINT_KEY)
-    return Composed(plain, cast(dict[str, str], choices), user_values)
+    return Composed(content, cast(dict[str, str], choices), user_values)
 
 
 def as_dict(config: Any) -> dict[str, Any]:
@@ -115,13 +136,33 @@ def read_file(config_name: str) -> dict[str, Any]:
     """Hydra's own errors do not always name the file."""
     path = config_file(config_name)
     try:
-        if isinstance(config := OmegaConf.load(path), DictConfig):
+        config = OmegaConf.load(path)
+        if isinstance(config, DictConfig):
             return as_dict(config)
     except UnicodeError:
         raise ConfigError(f"Cannot read {path}. Save it as UTF-8.") from None
     except (OmegaConfBaseException, YAMLError, OSError) as error:
         raise ConfigError(f"Cannot read {path}: {' '.join(str(error).split())[:300]}") from None
     raise ConfigError(f"Cannot read {path}: it must hold keys with their values, not a list.")
+
+
+def check_has_its_own_name(config_name: str) -> None:
+    """Hydra itself loads an experiment, and it would take ours in place of the user's."""
+    ours = CONF / f"{config_name}.yaml"
+    if ours.exists() and not ours.samefile(config_file(config_name)):
+        raise ConfigError(
+            f"{config_file(config_name)} has the name of one of our experiments. Rename it."
+        )
+
+
+def check_extends_another(config_name: str) -> None:
+    """Hydra would recurse without end on a file that names itself in its `defaults`."""
+    defaults = read_file(config_name).get("defaults")
+    if isinstance(defaults, list) and config_name.rpartition("/")[2] in defaults:
+        raise ConfigError(
+            f"{config_file(config_name)} names itself in its `defaults`. A file of yours replaces "
+            "ours of the same name, so give it another name to extend ours."
+        )
 
 
 def compose(config_name: str, overrides: list[str], layer: str = "") -> Composed:
@@ -148,7 +189,7 @@ def root_values() -> Values:
 @cache
 def compose_file(config_name: str, user_files: tuple[bytes, ...]) -> Composed:
     """Composing is slow, so it is done again only when one of `user_files` has changed."""
-    read_file(config_name)
+    check_extends_another(config_name)
     return compose(config_name, [], layer=config_name.partition("/")[0])
 
 
@@ -156,12 +197,14 @@ def group_file(group: str, name: str) -> Composed:
     """One file of a group, with the files that its defaults list names."""
     if group == "model" and is_checkpoint(name):
         return Composed({"model": {"source": name}}, {}, {})
-    user_files: list[bytes] = []
-    if not config_file(f"{group}/{name}").is_relative_to(CONF) and (folder := user_folder()):
-        if str(folder / group) not in sys.path:
-            sys.path.append(str(folder / group))  # its `_target_` may be a module beside it
-        user_files = [bytes(file) + file.read_bytes() for file in folder.glob("*/*.yaml")]
-    return compose_file(f"{group}/{name}", tuple(user_files))
+    config_name = f"{group}/{name}"
+    folder = user_folder()
+    if folder is None or config_file(config_name).is_relative_to(CONF):
+        return compose_file(config_name, ())
+    if str(folder / group) not in sys.path:
+        sys.path.append(str(folder / group))  # its `_target_` may be a module beside it
+    user_files = [bytes(file) + file.read_bytes() for file in folder.glob("*/*.yaml")]
+    return compose_file(config_name, tuple(user_files))
 
 
 def group_config(group: str, name: str) -> dict[str, Any]:

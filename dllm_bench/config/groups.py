@@ -23,12 +23,6 @@ BUILT_IN = {
     "judge": "gemini llama_cpp local vllm",
 }
 
-# Users may have had files of these names before we did, so theirs are used in place of ours.
-ADDED_LATER = {
-    *(f"decoder/{name}" for name in ("dkv_cache", "eb_sampler", "klass", "wino")),
-    *(f"decoder/{name}" for name in ("llada2_threshold", "token_editing")),
-}
-
 
 @contextmanager
 def user_configs(folder: str | None) -> Iterator[None]:
@@ -43,18 +37,25 @@ def user_configs(folder: str | None) -> Iterator[None]:
 
 
 def user_folder() -> Path | None:
-    if not (folder := os.environ.get(CONFIG_DIR_VARIABLE)):
+    folder = os.environ.get(CONFIG_DIR_VARIABLE)
+    if not folder:
         return None
-    if not (path := Path(folder).expanduser().resolve()).is_dir():
+    path = Path(folder).expanduser().resolve()
+    if not path.is_dir():
         raise ConfigError(f"The config folder {folder} does not exist.")
     if str(path) not in sys.path:
         sys.path.append(str(path))  # it holds the modules that its files and task.grader name
     return path
 
 
+def config_folders() -> list[Path]:
+    """The user's comes first, so that its files replace ours."""
+    folder = user_folder()
+    return [folder, CONF] if folder else [CONF]
+
+
 def files_in(group: str) -> list[Path]:
-    folders = filter(None, (CONF, user_folder()))
-    return [file for folder in folders for file in sorted((folder / group).glob("*.yaml"))]
+    return [file for folder in config_folders() for file in sorted((folder / group).glob("*.yaml"))]
 
 
 def names_in(group: str) -> list[str]:
@@ -63,28 +64,28 @@ def names_in(group: str) -> list[str]:
 
 def config_file(config_name: str) -> Path:
     """The file behind a name such as `decoder/lsp`."""
-    paths = (f / f"{config_name.removesuffix('.yaml')}.yaml" for f in (CONF, user_folder()) if f)
-    if not (found := [path for path in paths if path.is_file()]):
-        group, _, name = config_name.rpartition("/")
-        raise unknown(group or "config", name, names_in(group))
-    if config_name.removesuffix(".yaml") in ADDED_LATER:
-        return found[-1]
-    if not found[0].samefile(found[-1]) and config_name != "config":
-        raise ConfigError(f"{found[1]} has the name of one of our own files. Rename it.")
-    return found[0]
+    if config_name == "config":  # one in the user's folder is the root of another application
+        return CONF / "config.yaml"
+    for folder in config_folders():
+        path = folder / f"{config_name.removesuffix('.yaml')}.yaml"
+        if path.is_file():
+            return path
+    group, _, name = config_name.rpartition("/")
+    raise unknown(group or "config", name, names_in(group))
 
 
 def search_path(config_name: str) -> list[Path]:
     """The config folders. The one that holds `config_name` comes first, as Hydra requires."""
-    folders = [folder for folder in (CONF, user_folder()) if folder]
-    return folders if config_file(config_name).is_relative_to(CONF) else folders[::-1]
+    folders = config_folders()
+    return folders[::-1] if config_file(config_name).is_relative_to(CONF) else folders
 
 
 def is_built_in(config_name: str) -> bool:
-    if config_name in ADDED_LATER:
-        return config_file(config_name).is_relative_to(CONF)
     group, _, name = config_name.partition("/")
-    return group in ("config", "hydra") or name in BUILT_IN.get(group, "").split()
+    if group in ("config", "hydra"):
+        return True
+    is_our_name = name in BUILT_IN.get(group, "").split()
+    return is_our_name and config_file(config_name).is_relative_to(CONF)
 
 
 def is_checkpoint(model: str) -> bool:

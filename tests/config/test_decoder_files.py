@@ -75,3 +75,22 @@ def test_an_error_in_importing_it_names_the_file_and_line(folder, module, line, 
     (folder / f"{module}.py").write_text(f"import os\n\n{line}\n")
     with pytest.raises(ConfigError, match=rf"{cause}.*{module}\.py:3"):
         spec_of(folder, f"_target_: {module}.Mine")
+
+
+def test_a_users_file_replaces_ours_of_the_same_name(folder, bench):
+    (folder / "lsp.yaml").write_text(FAST_DLLM + "block_length: 4")
+    outcome = bench.call("run", "decoder=lsp", "--cfg", "job")
+    assert "FastDllm" in outcome.out and "block_length: 4" in outcome.out
+
+
+def test_an_experiment_with_one_of_our_names_is_never_taken_for_ours(folder):
+    (folder.parent / "experiment").mkdir()
+    (folder.parent / "experiment/caches.yaml").write_text("# @package _global_\nlimit: 7")
+    with pytest.raises(ConfigError, match="Rename it"):
+        resolve_runs(["+experiment=caches"])
+
+
+def test_a_file_that_extends_itself_is_refused(folder):
+    (folder / "lsp.yaml").write_text("defaults: [lsp, _self_]\nsnap: false")
+    with pytest.raises(ConfigError, match="give it another name"):
+        resolve_runs(["decoder=lsp"])

@@ -1,6 +1,7 @@
-"""Command lines of the first release, with the runs that it made of them."""
+"""Command lines of release 0.1.0, with the runs that it made of them."""
 
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -40,9 +41,9 @@ RELEASED = [
         "'decoder=glob(*,exclude=[klass,eb_sampler,wino,dkv_cache,lookahead,local_cache,se*])' "
         "decoder.bound=0.1,0.5 task=sudoku limit=50",
         8,
-        "a9e3fd888538",
+        "22514d6feb3b",
     ),
-    ("model=diffusion_gemma decoder=vanilla,oba,flowblock suite=code", 6, "2cfbd93bba6e"),
+    ("model=diffusion_gemma decoder=vanilla,oba,flowblock suite=code", 6, "cd7d786b1bed"),
     (
         "model=tiny_gemma decoder=vanilla,oba decoder.promote=tokens,signal,time limit=20",
         4,
@@ -58,9 +59,18 @@ RELEASED = [
         "model=org/name +decoder=lsp 'task.prompt=Q: {{ start }}' 'task.stop=[a,b]' "
         "'output_dir=a b/é'",
         1,
-        "6dfc0629c473",
+        "26a527b01369",
     ),
 ]
+
+
+@pytest.fixture(autouse=True)
+def forget_the_examples(monkeypatch):
+    """Other tests import edited copies of them under the same names."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    for file in EXAMPLES.glob("*.py"):
+        sys.modules.pop(file.stem, None)
 
 
 @pytest.mark.parametrize(("line", "count", "values"), RELEASED)
@@ -73,7 +83,7 @@ def test_a_released_command_line_asks_for_the_same_runs(line, count, values, mon
         [
             run.names,
             run.model.source,
-            run.decoder.identity_options(),
+            run.decoder.model_dump(mode="json"),
             run.task.prompt_settings(),
             run.task.stop,
             run.settings.model_dump(),
