@@ -13,6 +13,7 @@ from dllm_bench.errors import ConfigError
 
 THINKING_SWITCH = "enable_thinking"
 GEMMA_THINKING_MARKS = {"<|channel>", "<channel|>"}
+THINKING_MARKS = {"<think>", "</think>", *GEMMA_THINKING_MARKS}
 # A special token with such a name marks the thinking or the answer, which graders must tell apart.
 ANSWER_WORD = re.compile("think|thought|reason|answer|solution", re.I)
 CLOSING_TAG = re.compile(r"(<\|?|\[)/(.+)")  # as in </result>, <|/result|> and [/RESULT]
@@ -46,7 +47,9 @@ class Codec:
         self._vocabulary = tokenizer.get_vocab()
         added = tokenizer.added_tokens_decoder.values()
         special = {token.content for token in added if token.special}
-        dropped = self.ids_of(special - tags_in_text(special, tokenizer))
+        kept = special & tags_in_text(special, tokenizer)
+        self.answer_tags = sorted(kept - THINKING_MARKS)
+        dropped = self.ids_of(special - kept)
         # An output layer may be wider than its tokenizer; such ids have no text either.
         self._ids_with_text = set(self._vocabulary.values()) - set(dropped)
         can_think = self.uses_chat_template and THINKING_SWITCH in str(tokenizer.chat_template)

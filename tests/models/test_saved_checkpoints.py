@@ -171,6 +171,19 @@ class TestTokenizer:
         with pytest.raises(BenchError, match="another model's tokenizer"):
             loader_of(folder, tokenizer=TINY)
 
+    @pytest.mark.parametrize(
+        ("tags", "conditions"),
+        [
+            (["<answer>", "</answer>"], {"answer_tags": ["</answer>", "<answer>"]}),
+            (["<think>", "</think>", "<|reserved|>"], {}),
+        ],
+    )
+    def test_answer_tags_that_stay_in_the_text_are_a_condition(self, folder, tags, conditions):
+        tokenizer = loader_of(folder).card.codec.tokenizer
+        tokenizer.add_tokens(tags, special_tokens=True)
+        tokenizer.save_pretrained(folder)
+        assert loader_of(folder).extra_conditions == conditions
+
 
 class TestChatTemplate:
     @pytest.mark.parametrize("off", [False, "false"])

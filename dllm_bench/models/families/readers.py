@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import torch
+from transformers import PreTrainedTokenizerBase
 
 from dllm_bench.errors import CheckpointError, ConfigError
 from dllm_bench.hashing import digest, hash_files
@@ -50,11 +51,24 @@ class Reader(ABC):
     card: ModelCard
 
     def __init__(self, checkpoint: Checkpoint, spec: ModelSpec) -> None:
-        self.checkpoint, self.spec = checkpoint, spec
+        self.checkpoint = checkpoint
+        self.spec = spec
         self.extra_conditions: dict[str, Any] = {}
 
     def codec(self, stock_model: bool, vocabulary: int | None = None) -> Codec:
-        spec, folder = self.spec, self.checkpoint.tokenizer_folder
+        tokenizer = self._read_tokenizer(stock_model, vocabulary)
+        self._choose_chat_template(tokenizer)
+        if self.spec.chat_template is None:
+            codec: Codec = UndecidedCodec(tokenizer, True, self.spec.thinking)
+        else:
+            codec = Codec(tokenizer, bool(self.spec.chat_template), self.spec.thinking)
+        if codec.answer_tags:  # they stay in the stored text, so they can change a verdict
+            self.extra_conditions["answer_tags"] = codec.answer_tags
+        return codec
+
+    def _read_tokenizer(self, stock_model: bool, vocabulary: int | None) -> PreTrainedTokenizerBase:
+        spec = self.spec
+        folder = self.checkpoint.tokenizer_folder
         if spec.tokenizer:
             wanted = [*TOKENIZER_FILES, "config.json"]  # AutoTokenizer may look its class up there
             folder, _ = find_folder(spec.tokenizer, None, wanted, "model.tokenizer")
@@ -65,8 +79,10 @@ class Reader(ABC):
                 f"model.tokenizer={spec.tokenizer} has {tokenizer.vocab_size} tokens and the "
                 f"model has {vocabulary}, so it is another model's tokenizer."
             )
-        if spec.chat_template is None:
-            return UndecidedCodec(tokenizer, True, spec.thinking)
+        return tokenizer
+
+    def _choose_chat_template(self, tokenizer: PreTrainedTokenizerBase) -> None:
+        spec = self.spec
         if isinstance(spec.chat_template, str):
             tokenizer.chat_template = read_chat_template(spec.chat_template, tokenizer)
             self.extra_conditions["chat_template_hash"] = digest(tokenizer.chat_template)[:32]
@@ -76,7 +92,6 @@ class Reader(ABC):
                 "answers badly without it. Give the template as model.chat_template=FILE. To send "
                 "raw text, as a base model needs, pass model.chat_template=false."
             )
-        return Codec(tokenizer, bool(spec.chat_template), spec.thinking)
 
     def parameters(self) -> int:
         """The parameter count, for the memory check; 0 for families that skip that check."""
@@ -133,7 +148,8 @@ class TransformerReader(Reader):
 
     def _check_mask(self, codec: Codec) -> None:
         """The config's mask must be the tokenizer's, or an added token if that names no mask."""
-        mask_id, tokenizer = self._layout.mask_id, codec.tokenizer
+        mask_id = self._layout.mask_id
+        tokenizer = codec.tokenizer
         if mask_id is None or mask_id == tokenizer.mask_token_id:
             return
         token = tokenizer.convert_ids_to_tokens(mask_id)
@@ -158,7 +174,8 @@ class TransformerReader(Reader):
 
     def _load_network(self, device: torch.device, dtype: torch.dtype) -> Transformer:
         network = load_transformer(self._layout, self.checkpoint.shards(), device, dtype)
-        if adapter := self.checkpoint.adapter:
+        adapter = self.checkpoint.adapter
+        if adapter:
             from dllm_bench.models.families.merging import merge_into_transformer
 
             merge_into_transformer(adapter, network, self._layout.format)
@@ -169,7 +186,8 @@ class LladaOrDreamReader(TransformerReader):
     card: MaskedCard
 
     def __init__(self, checkpoint: Checkpoint, spec: ModelSpec) -> None:
-        super().__init__(checkpoint, spec, layout := read_layout(checkpoint.config))
+        layout = read_layout(checkpoint.config)
+        super().__init__(checkpoint, spec, layout)
         assert layout.mask_id is not None
         codec = self.codec(stock_model=False, vocabulary=layout.architecture.vocabulary)
         self._check_mask(codec)
@@ -185,10 +203,9 @@ class LladaOrDreamReader(TransformerReader):
         )
 
     def kernels(self, devices: Devices, dtype: torch.dtype) -> str:
-        is_wanted = self.spec.kernels == "auto" and devices[0].type == "cpu"
-        return (
-            "onednn" if is_wanted and onednn.is_usable(dtype) else super().kernels(devices, dtype)
-        )
+        if self.spec.kernels == "auto" and devices[0].type == "cpu" and onednn.is_usable(dtype):
+            return "onednn"
+        return super().kernels(devices, dtype)
 
     def load(self, devices: Devices, dtype: torch.dtype, kernels: str) -> Model:
         network = self._load_network(devices[0], dtype)
@@ -201,16 +218,16 @@ class LladaOrDreamReader(TransformerReader):
     def _end_ids(self, codec: Codec) -> tuple[int, ...]:
         layout = self._layout
         usual = codec.ids_of([*layout.format.end_tokens, codec.tokenizer.eos_token])
-        own = [
+        extra = [
             id
             for id in declared_end_ids(self.checkpoint, codec.tokenizer)
             if id not in (*usual, layout.mask_id) and id < layout.architecture.vocabulary
         ]
-        if not (usual or own):
+        if not (usual or extra):
             raise CheckpointError(f"The tokenizer of {self.spec.source} has no end token.")
-        if own:
-            self.extra_conditions["extra_end_ids"] = own
-        return (*usual, *own)
+        if extra:
+            self.extra_conditions["extra_end_ids"] = extra
+        return (*usual, *extra)
 
 
 class MaskedLMReader(Reader):
@@ -247,7 +264,8 @@ class MaskedLMReader(Reader):
     def load(self, devices: Devices, dtype: torch.dtype, kernels: str) -> Model:
         with without_adapter(self.checkpoint) as folder:
             network = MaskedLM(folder, devices[0], dtype, self.checkpoint.weights.name)
-        if adapter := self.checkpoint.adapter:
+        adapter = self.checkpoint.adapter
+        if adapter:
             from dllm_bench.models.families.merging import merge_adapter
 
             merge_adapter(adapter, network.module)
