@@ -52,7 +52,8 @@ def load_model(
         config = file_values("model", name)
     else:
         config = checkpoint_values(os.fspath(name), options.get("revision"))
-    options |= {"device": str(device or "auto"), "dtype": str(dtype or "auto").split(".")[-1]}
+    options["device"] = str(device or "auto")
+    options["dtype"] = str(dtype or "auto").removeprefix("torch.")
     return ModelLoader(build("model", config, ModelSpec, options)).load()
 
 
@@ -68,11 +69,12 @@ def load_task(name: str, /, protocol: str = "eb_decode", **options: Any) -> Task
     """
     judge = options.pop("judge", {})
     values = {f"task.{key}": value for key, value in options.items()}
-    for key, value in ({"name": judge} if isinstance(judge, str) else judge).items():
+    if isinstance(judge, str):
+        judge = {"name": judge}
+    for key, value in judge.items():
         values["judge" if key == "name" else f"judge.{key}"] = value
-    point = SweepPoint(
-        {"task": name, "protocol": protocol} | {k: literal(v) for k, v in values.items()}
-    )
+    as_text = {key: literal(value) for key, value in values.items()}
+    point = SweepPoint({"task": name, "protocol": protocol} | as_text)
     check_keys([point])
     return point.task()
 

@@ -12,7 +12,9 @@ class GridSweeper(Sweeper):
         self._params = [f"{key}={value}" for key, value in (params or {}).items()]
 
     def setup(self, *, hydra_context: Any, task_function: Any, config: Any) -> None:
-        self.hydra_context, self._application, self.config = hydra_context, task_function, config
+        self.hydra_context = hydra_context
+        self.config = config
+        self._application = task_function
 
     def sweep(self, arguments: list[str]) -> None:
         self._application.sweep(self.hydra_context, self.config, self._params, arguments)

@@ -49,7 +49,8 @@ def download_judge(source: str) -> str:
 
     for weights in ("model*.safetensors", "pytorch_model*.bin"):
         folder, _ = find_folder(source, None, ["*.json", *TOKENIZER_FILES, weights], "judge.model")
-        if files := files_in(folder, [weights]):
+        files = files_in(folder, [weights])
+        if files:
             return f"{size_text(files)} of weights"
     raise CheckpointError(f"{source} holds no weights. Choose another judge.model.")
 
@@ -81,7 +82,8 @@ class Downloads:
         name = f"task {spec.names['task']}"
         self._add(name, partial(download_task, task), to_config(task))
         self.add_model(spec.model, papers_model)
-        if (judge := getattr(task, "judge", None)) and judge.backend == "transformers":
+        judge = getattr(task, "judge", None)
+        if judge and judge.backend == "transformers":
             self._add(f"judge {judge.model}", partial(download_judge, judge.model))
 
     def add_model(self, spec: ModelSpec, papers_model: ModelSpec | None = None) -> None:
@@ -121,6 +123,7 @@ class Downloads:
     def _lbs_data(self, settings: RouterSettings, spec: ModelSpec) -> str:
         from dllm_bench.router_training.published import published_data_set, published_rows
 
-        if data_set := published_data_set(settings, self._loader(spec)):
+        data_set = published_data_set(settings, self._loader(spec))
+        if data_set:
             return f"{data_set}, {len(published_rows(data_set)):,} answers"
         return "; ".join(f"{s.hub}, {download_prompts(s)}" for s in settings.lbs_sources)

@@ -115,13 +115,16 @@ def downloads_for(overrides: list[str], config_name: str) -> Downloads:
 
 def download_all(downloads: Downloads) -> list[str]:
     """Returns the failures. None of them stops the other downloads."""
-    failures, printed = [], set()
+    failures = []
+    printed = set()
     for name, download in downloads:
         try:
             line = f"ready   {name}: {download()}"
         except BenchError as error:
-            needs_cure = "gated" in str(error) and "hf auth login" not in str(error)
-            failures.append(f"{name}: {error}" + f" {GATED_CURE}" * needs_cure)
+            failure = f"{name}: {error}"
+            if "gated" in str(error) and "hf auth login" not in failure:
+                failure += f" {GATED_CURE}"
+            failures.append(failure)
             line = f"FAILED  {name}"
         if line not in printed:  # a task is loaded once for each protocol that words it differently
             printed.add(line)

@@ -48,5 +48,6 @@ def probe_hub() -> None:
     logger.warning("%s cannot be reached, so only cached files are used.", constants.ENDPOINT)
     os.environ["HF_HUB_OFFLINE"] = "1"  # for the workers
     constants.HF_HUB_OFFLINE = True
-    if config := sys.modules.get("datasets.config"):  # which copies the setting when imported
+    config = sys.modules.get("datasets.config")  # which copies the setting when imported
+    if config:
         vars(config).update(HF_HUB_OFFLINE=True, HF_DATASETS_OFFLINE=True)

@@ -1,6 +1,7 @@
 """Turns the arguments of `dllm-bench frontier` into one sweep for each decoder."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -54,7 +55,8 @@ class DecoderSweep:
 
     def baseline_specs(self) -> list[RunSpec]:
         points = [point.baseline() for point in self.points]
-        if fault := points[0].pair_fault():
+        fault = points[0].pair_fault()
+        if fault:
             raise ConfigError(f"{fault} Choose another decoder with baseline=.")
         return [point.resolve() for point in points]
 
@@ -63,7 +65,9 @@ class GivenKnobs:
     """The command line's knobs: `knob.DECODER.OPTION=A,B` for one decoder, or a swept option."""
 
     def __init__(self, overrides: list[str]) -> None:
-        self._knobs: dict[str, dict[str | None, Knob]] = {}  # by key; None is for any decoder
+        # By decoder, where None stands for any, and then by the key as it was typed.
+        self._knobs: defaultdict[str | None, dict[str, Knob]] = defaultdict(dict)
+        self._unused: set[str] = set()
         self.others: list[str] = []
         for text in overrides:
             group, *parts = key_of(text).split(".")
@@ -80,7 +84,6 @@ class GivenKnobs:
                 self._add(text, None, ".".join(parts))
             else:
                 self.others.append(text)
-        self._unused = set(self._knobs)
 
     def _add(self, text: str, decoder: str | None, option: str) -> None:
         key, values = parse_override(text)
@@ -88,50 +91,56 @@ class GivenKnobs:
             [values] = values
         if not values:
             raise ConfigError(f"'{text}' gives no values.")
-        self._knobs[key] = {decoder: Knob(option, values)}
+        self._knobs[decoder][key] = Knob(option, values)
+        self._unused.add(key)
 
     def of(self, decoder: str, options: set[str]) -> Knob | None:
-        own, general = (
-            {key: by_name[name] for key, by_name in self._knobs.items() if name in by_name}
-            for name in (decoder, None)
-        )
-        for key, knob in own.items():
+        named = self._knobs[decoder]
+        for key, knob in named.items():
             if knob.option not in options:
                 raise unknown("key", key, (f"knob.{decoder}.{option}" for option in options))
-        general = {key: knob for key, knob in general.items() if knob.option in options}
-        self._unused -= own.keys() | general.keys()
-        if len(knobs := own or general) > 1:
+        general = {key: knob for key, knob in self._knobs[None].items() if knob.option in options}
+        self._unused -= named.keys() | general.keys()
+        knobs = named or general
+        if len(knobs) > 1:
             raise ConfigError(f"{decoder} can have only one knob, not {' and '.join(knobs)}.")
         return next(iter(knobs.values()), None)
 
     def check_all_used(self) -> None:
-        for key in sorted(self._unused):
+        if self._unused:
+            key = min(self._unused)
             raise ConfigError(f"{key} fits none of the decoders that this command compares.")
 
 
 def knob_of(point: SweepPoint, given: GivenKnobs, kind_of: KindOf) -> Knob | None:
     """A file's range also gets the decoder's default, since papers report that setting."""
-    name, spec = point.names["decoder"], point.resolve()
+    name = point.names["decoder"]
+    spec = point.resolve()
     kind = spec.model.kind or kind_of(spec.model)
-    if knob := given.of(name, decoder_class(name).options_for(kind)):
+    knob = given.of(name, decoder_class(name).options_for(kind))
+    if knob:
         return knob
-    if not (knob := file_knob(name, kind)):
+    knob = file_knob(name, kind)
+    if knob is None:
         logger.warning("%s has no knob, so it gets one point. Add %s to its file.", name, FORM)
         return None
     default = getattr(spec.decoder, knob.option)
-    if (key := f"decoder.{knob.option}") in point.given:
+    key = f"decoder.{knob.option}"
+    if key in point.given:
         logger.warning("%s fixes the knob of %s, so that decoder gets one point.", key, name)
         return Knob(knob.option, [default])
-    return Knob(knob.option, knob.values + [default] * (default not in knob.values))
+    if default in knob.values:
+        return knob
+    return Knob(knob.option, [*knob.values, default])
 
 
 def parse_frontier(
     overrides: list[str], kind_of: KindOf = lambda model: None
 ) -> tuple[FrontierSettings, list[DecoderSweep]]:
     """`kind_of` reads the kind of a model whose config does not give it."""
-    own = [text for text in overrides if key_of(text) in FrontierSettings.model_fields]
-    settings = FrontierSettings.checked(single_values(own))
-    given = GivenKnobs([text for text in overrides if text not in own])
+    of_frontier = [text for text in overrides if key_of(text) in FrontierSettings.model_fields]
+    settings = FrontierSettings.checked(single_values(of_frontier))
+    given = GivenKnobs([text for text in overrides if text not in of_frontier])
     for text in given.others:
         if is_swept(text) and key_of(text) not in (*MAY_BE_SWEPT, "suite"):
             raise ConfigError(

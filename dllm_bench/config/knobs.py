@@ -19,21 +19,24 @@ class Knob:
 
 def file_knob(decoder: str, kind: str | None) -> Knob | None:
     """An entry under the name of a kind of model replaces the general one for that kind."""
-    cls, entry = decoder_class(decoder), group_config("decoder", decoder).get(KNOB_KEY)
+    cls = decoder_class(decoder)
+    entry = group_config("decoder", decoder).get(KNOB_KEY)
     if entry is None or KNOB_KEY in cls.model_fields:
         return None
     try:
         if isinstance(entry, dict):
             # Another kind's entry may have come from a file that this one extends.
             others = {key for key, value in entry.items() if not isinstance(value, dict)}
-            for key in sorted(map(str, others - {"option", "values", *cls.model_kinds})):
-                raise unknown("key", f"knob.{key}", ["knob.option", "knob.values"])
-            if (entry := entry.get(kind, entry)) is None:
+            stray = sorted(map(str, others - {"option", "values", *cls.model_kinds}))
+            if stray:
+                raise unknown("key", f"knob.{stray[0]}", ["knob.option", "knob.values"])
+            entry = entry.get(kind, entry)
+            if entry is None:
                 return None
         match entry:
             case {"option": str(option), "values": [_, *_] as values}:
-                if option not in (options := cls.options_for(kind)):
-                    raise unknown("knob option", option, options)
+                if option not in cls.options_for(kind):
+                    raise unknown("knob option", option, cls.options_for(kind))
                 return Knob(option, list(values))
         raise ConfigError(f"A knob has an option and a list of values, as in {FORM}.")
     except ConfigError as error:

@@ -15,7 +15,7 @@ from dllm_bench.config.groups import GROUPS, files_in, is_checkpoint, names_in
 from dllm_bench.config.values import DELETED, Values, literal
 from dllm_bench.errors import ConfigError
 
-MOST_RUNS = 10_000  # in one sweep
+MAX_RUNS = 10_000  # in one sweep
 # These are taken as typed, because `007` and `1e3` are good folder names.
 PATH_KEYS = {"output_dir", "data_root", "ray.address", "task.data", "routers.data"}
 PATH_KEYS |= {"model.source", "model.tokenizer", "decoder.routers"}
@@ -29,7 +29,8 @@ def key_of(override: str) -> str:
 
 def parse_value(text: str) -> Override:
     """The value of `key=value`, quoted or escaped where Hydra would misread it."""
-    key, (_, equals, raw) = key_of(text), text.partition("=")
+    key = key_of(text)
+    _, equals, raw = text.partition("=")
     if not equals or not key:
         raise ConfigError(f"Cannot read '{text}': write key=value, as in limit=10.")
     if key in TEXT_KEYS:
@@ -67,9 +68,11 @@ def hydra_lines(key: str, text: str) -> list[str]:
     parsed = parse_value(text)
     raw = str(parsed.input_line).removeprefix("value=")
     if not is_group:
-        return [f"{text.partition('=')[0] if parsed.is_sweep_override() else '++' + key}={raw}"]
+        typed_key = text.partition("=")[0]
+        return [f"{typed_key}={raw}" if parsed.is_sweep_override() else f"++{key}={raw}"]
     prefix = "" if key in GROUPS else "+"
-    if parsed.is_sweep_override() or isinstance(name := parsed.value(), list):
+    name = parsed.value()
+    if parsed.is_sweep_override() or isinstance(name, list):
         return [f"{prefix}{key}={raw}"]
     if key == "model" and is_checkpoint(str(name)):
         return [f"++{CHECKPOINT_KEY}={quoted(name)}"]
@@ -78,9 +81,9 @@ def hydra_lines(key: str, text: str) -> list[str]:
 
 
 def check_sweep_size(keys: str, count: float) -> None:
-    if count > MOST_RUNS:
+    if count > MAX_RUNS:
         raise ConfigError(
-            f"Sweeping {keys} asks for {count:,.0f} runs, and the limit is {MOST_RUNS:,}. Sweep "
+            f"Sweeping {keys} asks for {count:,.0f} runs, and the limit is {MAX_RUNS:,}. Sweep "
             "fewer values, or split the sweep into several commands."
         )
 
@@ -90,22 +93,29 @@ def parse_override(text: str) -> tuple[str, list[Any]]:
     key = key_of(text)
     if text.startswith("~"):
         return key, [DELETED]
-    if not (override := parse_value(text)).is_sweep_override():
+    override = parse_value(text)
+    if not override.is_sweep_override():
         return key, [override.value()]
     if override.is_interval_sweep():
         raise ConfigError(f"{key}: an interval needs a search. For a sweep, use range(a,b,step).")
-    if isinstance(sweep := override.value(), RangeSweep):
+    sweep = override.value()
+    if isinstance(sweep, RangeSweep):
         if not sweep.step:
             raise ConfigError(f"{key}: the step of a range cannot be 0.")
         check_sweep_size(key, ((sweep.stop or 0) - (sweep.start or 0)) / sweep.step)
     if isinstance(sweep, Glob):
         values = sweep.filter(names_in(key))
     else:
-        parser, encoded = OverridesParser.create(), override.sweep_string_iterator()
+        parser = OverridesParser.create()
+        encoded = override.sweep_string_iterator()
         values = [parser.parse_override(f"value={value}").value() for value in encoded]
     if not values:
         raise ConfigError(f"'{text}' sweeps no values.")
     return key, values
+
+
+def takes_one_value(key: str) -> ConfigError:
+    return ConfigError(f"{key} takes one value. Quote one with a comma: \"{key}='a,b'\".")
 
 
 def single_values(overrides: list[str]) -> Values:
@@ -113,6 +123,6 @@ def single_values(overrides: list[str]) -> Values:
     values = {}
     for key, given in map(parse_override, overrides):
         if len(given) > 1:
-            raise ConfigError(f"{key} takes one value. Quote one with a comma: \"{key}='a,b'\".")
+            raise takes_one_value(key)
         values[key] = given[0]
     return values

@@ -18,8 +18,8 @@ DEFAULTS_OF_KIND: dict[str, dict[str, Any]] = {"block_causal": {"baseline": "tok
 
 def kind_of(model: dict[str, Any]) -> str | None:
     """From the model's config, or else from a local checkpoint's. None if neither tells."""
-    if kind := model.get("kind"):
-        return kind
+    if model.get("kind"):
+        return model["kind"]
     # A faulty folder is explained when it is loaded.
     with suppress(OSError, ValueError, TypeError, KeyError, RuntimeError):
         config = json.loads((Path(model["source"]).expanduser() / "config.json").read_bytes())
@@ -32,7 +32,8 @@ def models_of(kinds: tuple[str, ...]) -> list[str]:
 
 
 def decoder_class(name: str) -> type[BaseDecoder]:
-    if "_target_" not in (config := group_config("decoder", name)):
+    config = group_config("decoder", name)
+    if "_target_" not in config:
         raise ConfigError(f"decoder/{name}.yaml needs a line like `_target_: my_file.MyDecoder`.")
     return target_class(config, BaseDecoder)
 

@@ -53,6 +53,20 @@ def model_configs(model: str, user_values: Values) -> tuple[str, ...]:
     return configs_for(source, resolved_value("model.revision", values))
 
 
+def given_values(model: str, user_values: Values) -> Values:
+    """The user's dotted keys, with `sources.MODEL` turned into this model's `model.source`."""
+    sources = section(user_values, "sources")
+    for name in sources:
+        if name not in names_in("model"):
+            valid = [f"sources.{known}" for known in names_in("model")]
+            raise unknown("key", f"sources.{name}", valid)
+    given = {"model.source": sources[model]} if sources.get(model) else {}
+    for key, value in user_values.items():
+        if key not in GROUPS and not key.startswith("sources."):
+            given[key] = value
+    return given
+
+
 def run_values(spec: RunSpec) -> Values:
     return flatten(spec.to_config()) | spec.names
 
@@ -80,16 +94,7 @@ class SweepPoint:
             group: model[group] for group in ("protocol", "decoder") if group in model
         }
         self.names = root().choices | models_choices | chosen
-        self.given = {
-            key: value
-            for key, value in user_values.items()
-            if key not in GROUPS and not key.startswith("sources.")
-        }
-        for name, source in section(user_values, "sources").items():
-            if name not in names_in("model"):
-                raise unknown("key", f"sources.{name}", (f"sources.{n}" for n in names_in("model")))
-            if source and name == self.names["model"]:
-                self.given = {"model.source": source} | self.given
+        self.given = given_values(model_name, user_values)
         self._defaults = root_values()
         self._from_user_files: Values = {}
         for group, name in (self.names | {"model": model_config}).items():
@@ -98,6 +103,7 @@ class SweepPoint:
             self._from_user_files |= file.user_values
         if is_checkpoint(model_name):
             self._defaults["model.source"] = model_name
+            self._from_user_files.pop("model.source", None)
         configs = {group: section(self._defaults | self.given, group) for group in GROUPS}
         if "_target_" not in configs["decoder"]:
             decoder_class(self.names["decoder"])  # which explains what the file lacks
@@ -108,7 +114,8 @@ class SweepPoint:
         self._presets = preset_values(configs, self.names, model_config)
 
     def pair_fault(self) -> ConfigError | None:
-        if self._kind is None or self._kind in (needed := self._decoder_class.model_kinds):
+        needed = self._decoder_class.model_kinds
+        if self._kind is None or self._kind in needed:
             return None
         return wrong_pair(self.names["decoder"], needed, self.names["model"], self._kind)
 
@@ -118,7 +125,7 @@ class SweepPoint:
         options = {group: set(cls.model_fields) for group, cls in self._classes.items()}
         options["decoder"] = self._decoder_class.options_for(self._kind)
         options["task"].discard("judge")  # it is built from the judge group
-        keys = {f"{group}.{option}" for group, own in options.items() for option in own}
+        keys = {f"{group}.{option}" for group in options for option in options[group]}
         keys |= {"decoder._target_", "task._target_"}
         keys |= {f"{group}.presets" for group in PRESET_GROUPS}
         return keys | {*RunSettings.model_fields, *COMMAND_KEYS}
@@ -147,7 +154,8 @@ class SweepPoint:
         settings = RunSettings.checked({key: self._values[key] for key in RunSettings.model_fields})
         if settings.baseline not in names_in("decoder"):
             raise unknown("baseline", settings.baseline, names_in("decoder"))
-        model, decoder = self._build("model", ModelSpec), self._build("decoder", BaseDecoder)
+        model = self._build("model", ModelSpec)
+        decoder = self._build("decoder", BaseDecoder)
         changed = self._changed("model", model) | self._changed("decoder", decoder)
         if self._must_drop_cache(model, decoder):
             decoder = self._build("decoder", BaseDecoder, cache="none")
@@ -184,25 +192,24 @@ class SweepPoint:
         if "judge" in self._classes["task"].model_fields:
             values["judge"] = self._build("judge", JudgeSettings)
         if data_root:
-            if not (folder := Path(data_root).expanduser()).is_dir():
+            folder = Path(data_root).expanduser() / self.names["task"]
+            if not folder.parent.is_dir():
                 raise ConfigError(f"data_root={data_root} is not a folder.")
-            if (
-                folder / self.names["task"]
-            ).is_dir() and "task.data" not in self.given | self._presets:
-                values["data"] = str(folder / self.names["task"])
+            if folder.is_dir() and "task.data" not in self.given | self._presets:
+                values["data"] = str(folder)
         return self._build("task", Task, **values)
 
     def _build(self, group: str, base: type[Built], **values: Any) -> Built:
         return build(group, section(self._values, group), base, values)
 
-    def _own(self, values: Values) -> Values:
+    def _applicable(self, values: Values) -> Values:
         """Without the options that only other points of the sweep have."""
         return {k: v for k, v in values.items() if k in self.keys or k.split(".")[0] not in BASES}
 
     @cached_property
     def _usual(self) -> Values:
         """The values if the command line and the experiment set nothing."""
-        return self._defaults | self._own(self._presets) | self._from_user_files
+        return self._defaults | self._applicable(self._presets) | self._from_user_files
 
     @cached_property
     def _values(self) -> Values:
@@ -211,7 +218,7 @@ class SweepPoint:
             is_text = isinstance(value, str)
             return HYDRA_CHOICE.sub(lambda found: self.names[found[1]], value) if is_text else value
 
-        values = self._usual | self._own(self.given)
+        values = self._usual | self._applicable(self.given)
         values |= withheld_key([self._defaults, self._presets, self._from_user_files, self.given])
         kept = {
             key: with_choices(value)
@@ -230,11 +237,11 @@ class SweepPoint:
         }
 
     def _changed(self, group: str, built: Options) -> Values:
-        usual, actual = self._class_defaults | self._usual, built.model_dump(mode="json")
-        given = (
-            option for option in section(self._own(self.given), group) if option not in META_KEYS
-        )
-        values = {f"{group}.{option}": actual[option] for option in given}
+        """The options of this group that the user has moved off their usual values."""
+        usual = self._class_defaults | self._usual
+        actual = built.model_dump(mode="json")
+        given = section(self._applicable(self.given), group)
+        values = {f"{group}.{key}": actual[key] for key in given if key not in META_KEYS}
         return {key: value for key, value in values.items() if value != usual.get(key, DELETED)}
 
 
@@ -242,7 +249,8 @@ def check_keys(points: list[SweepPoint], other_keys: Iterable[str] = ()) -> None
     """A key must apply somewhere in the sweep. `other_keys` are the command's own."""
     valid = {key for point in points for key in point.keys}
     for key in sorted({key for point in points for key in point.given} - valid):
-        if (group := key.partition(".")[0]) in BASES:
+        group = key.partition(".")[0]
+        if group in BASES:
             owners = " or ".join(sorted({point.names[group] for point in points}))
             options = (k for k in valid if k.startswith(f"{group}.") and not k.endswith(META_KEYS))
             raise unknown(f"{owners} key", key, options)

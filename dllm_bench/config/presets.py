@@ -31,9 +31,8 @@ class Preset(Options):
     def values(self) -> Values:
         """A group's options may be written nested, too."""
         nested = {key: value for key, value in self.set.items() if key in GROUPS}
-        return {key: value for key, value in self.set.items() if key not in GROUPS} | flatten(
-            nested
-        )
+        dotted = {key: value for key, value in self.set.items() if key not in GROUPS}
+        return dotted | flatten(nested)
 
     def check(self, names: dict[str, str]) -> None:
         """Refuse a misspelt name or key, which would otherwise do nothing, in silence."""
@@ -44,22 +43,33 @@ class Preset(Options):
                 if name not in names_in(group) and not (group == "model" and is_checkpoint(name)):
                     raise unknown(group, name, names_in(group))
         for key in self.values():
-            if key not in self._valid_keys(group := key.partition(".")[0], names):
-                valid = (
-                    k
-                    for g in ([group] if group in BASES else BASES)
-                    for k in self._valid_keys(g, names)
-                )
-                raise unknown("key", key, set(valid))
+            group = key.partition(".")[0]
+            if key in self._valid_keys(group, names):
+                continue
+            candidates: list[str] = []
+            for searched in [group] if group in BASES else BASES:
+                candidates += self._valid_keys(searched, names)
+            raise unknown("key", key, set(candidates))
 
     def _valid_keys(self, group: str, names: dict[str, str]) -> Iterator[str]:
-        """The run's own choice comes first, since reading the group's other files takes time."""
+        """The run's choice comes first, since reading the group's other files takes time."""
         yield from RunSettings.model_fields
         if group in BASES:
             for name in self.names_for(group) or [names[group], *names_in(group)]:
                 with suppress(ConfigError):  # a broken file matters only when it is chosen
                     cls = target_class(group_config(group, name), BASES[group])
                     yield from (f"{group}.{option}" for option in cls.model_fields)
+
+
+def presets_in(group: str, config: Values) -> list[Preset]:
+    """A protocol's file holds nothing but its presets."""
+    other_keys = sorted(config.keys() - {"presets"})
+    if group == "protocol" and other_keys:
+        raise unknown("key", other_keys[0], ["presets"])
+    entries = config.get("presets") or []
+    if not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
+        raise ConfigError("`presets` must be a list, as in `- set: {gen_length: 256}`.")
+    return [Preset.checked(entry, "presets.") for entry in entries]
 
 
 def preset_values(
@@ -72,14 +82,8 @@ def preset_values(
     values: Values = {}
     followed = names | {"model": model_config} if model_config else names
     for group in PRESET_GROUPS:
-        config, is_protocol = configs.get(group, {}), group == "protocol"
         try:
-            for key in config.keys() - {"presets"} if is_protocol else ():
-                raise unknown("key", key, ["presets"])
-            entries = config.get("presets") or []
-            if not (isinstance(entries, list) and all(isinstance(e, dict) for e in entries)):
-                raise ConfigError("`presets` must be a list, as in `- set: {gen_length: 256}`.")
-            for preset in (Preset.checked(entry, "presets.") for entry in entries):
+            for preset in presets_in(group, configs.get(group, {})):
                 preset.check(names)
                 if preset.applies_to(names) or preset.applies_to(followed):
                     values |= preset.values()

@@ -13,6 +13,7 @@ from dllm_bench.config.overrides import (
     key_of,
     parse_override,
     parse_value,
+    takes_one_value,
     to_hydra,
 )
 from dllm_bench.config.point import SweepPoint, check_keys
@@ -29,7 +30,8 @@ def is_swept(override: str) -> bool:
 
 def check_command_keys(overrides: list[str]) -> None:
     for text in overrides:
-        if (key := key_of(text)) in COMMAND_KEYS and is_swept(text):
+        key = key_of(text)
+        if key in COMMAND_KEYS and is_swept(text):
             raise ConfigError(f"{key} takes one value for the whole command, and cannot be swept.")
 
 
@@ -51,14 +53,23 @@ def sweep_points(
         shared = compose(config_name, fixed + chosen).user_values
         for values in product(*axes.values()):
             points.append(SweepPoint(shared | dict(zip(axes, values, strict=True))))
-    faults = {point: fault for point in points if (fault := point.pair_fault())}
-    if len(faults) == len(points):
-        raise faults[points[0]]
-    if skipped := sorted({"{model} with {decoder}".format_map(point.names) for point in faults}):
+    working = without_wrong_pairs(points)
+    check_keys(working, other_keys)
+    return working
+
+
+def without_wrong_pairs(points: list[SweepPoint]) -> list[SweepPoint]:
+    """Raises if no point is left."""
+    working = [point for point in points if not point.pair_fault()]
+    first_fault = points[0].pair_fault()
+    if first_fault and not working:
+        raise first_fault
+    wrong = set(points) - set(working)
+    skipped = sorted({"{model} with {decoder}".format_map(point.names) for point in wrong})
+    if skipped:
         logger.warning(
             "Skipped, as the decoder needs another kind of model: %s.", ", ".join(skipped)
         )
-    check_keys(working := [point for point in points if point not in faults], other_keys)
     return working
 
 
@@ -72,7 +83,7 @@ def distinct_runs(points: list[SweepPoint]) -> list[RunSpec]:
 
 def resolve_runs(overrides: list[str], multirun: bool = False) -> list[RunSpec]:
     """The runs that `dllm-bench run` would do for these overrides."""
-    if not multirun:
-        for key in (key_of(text) for text in overrides if is_swept(text)):
-            raise ConfigError(f"{key} takes one value. Quote one with a comma: \"{key}='a,b'\".")
+    swept = [key_of(text) for text in overrides if is_swept(text)]
+    if swept and not multirun:
+        raise takes_one_value(swept[0])
     return distinct_runs(sweep_points(to_hydra(overrides)))

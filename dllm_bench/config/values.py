@@ -29,8 +29,10 @@ def flatten(config: dict[str, Any]) -> Values:
     """Only one level is flattened, because an option's own value may be a dictionary."""
     values: Values = {}
     for key, value in config.items():
-        is_section = isinstance(value, dict)
-        values |= {f"{key}.{k}": v for k, v in value.items()} if is_section else {key: value}
+        if isinstance(value, dict):
+            values |= {f"{key}.{option}": inner for option, inner in value.items()}
+        else:
+            values[key] = value
     return values
 
 
@@ -50,9 +52,11 @@ def literal(value: Any, opening: str = r"\$\{") -> Any:
 
 def interpolate(values: Values, context: Values | None = None) -> Values:
     """Resolve each `${...}` in `values`. They may refer to each other and to `context`."""
-    if not (pending := [key for key, value in values.items() if "${" in str(value)]):
+    pending = [key for key, value in values.items() if "${" in str(value)]
+    if not pending:
         return values
-    config, resolved = DictConfig({}, flags={"allow_objects": True}), dict(values)
+    config = DictConfig({}, flags={"allow_objects": True})
+    resolved = dict(values)
     OmegaConf.set_cache(config, RESOLVER_CACHE)
     try:
         for key, value in ((context or {}) | values).items():

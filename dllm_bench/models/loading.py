@@ -56,9 +56,11 @@ class ModelLoader:
 
     def __init__(self, spec: ModelSpec, remote: hardware.Placement | None = None) -> None:
         """`remote` is given when a worker on another machine will load the model."""
-        self.spec, self._remote = spec, remote
+        self.spec = spec
+        self._remote = remote
         if remote:
-            self.devices, self.dtype = remote.devices, remote.dtype
+            self.devices = remote.devices
+            self.dtype = remote.dtype
         else:
             self.devices = tuple(map(hardware.choose_device, spec.device.split("+")))
             self.dtype = hardware.choose_dtype(spec.dtype, self.devices[0])
@@ -88,8 +90,9 @@ class ModelLoader:
     @property
     def fingerprint(self) -> str:
         """Equal on two machines only if they would run the same model."""
-        revision, extra = self.checkpoint.revision, self.extra_conditions
-        return digest(revision, extra) if extra else revision
+        if self.extra_conditions:
+            return digest(self.checkpoint.revision, self.extra_conditions)
+        return self.checkpoint.revision
 
     @property
     def earlier_fingerprints(self) -> list[str]:
@@ -125,7 +128,8 @@ class ModelLoader:
         needed = self.parameters * self.dtype.itemsize
         if self._reader.can_split and self.spec.device == "auto":
             self.devices = hardware.enough_gpus(needed) or self.devices
-        if needed > (total := sum(map(hardware.total_memory, set(self.devices)))):
+        total = sum(map(hardware.total_memory, set(self.devices)))
+        if needed > total:
             remedy = " Try model.dtype=bfloat16." if self.dtype.itemsize > 2 else ""
             raise CheckpointError(
                 f"{self.spec.source} needs {needed / 1e9:.1f} GB in {self.dtype}; "

@@ -25,7 +25,8 @@ class AnswerStore:
         return {key: read(path)["tokens"][row] for key, (path, row) in places.items()}
 
     def add(self, answers: Answers) -> None:
-        if new := {key: tokens for key, tokens in answers.items() if key not in self._places}:
+        new = {key: tokens for key, tokens in answers.items() if key not in self._places}
+        if new:
             path = self._folder / f"answers-{next(iter(new))}.npz"
             write_shard(path, {"keys": np.array([*new]), "tokens": np.array([*new.values()])})
             self._index(path, [*new])

@@ -1,5 +1,6 @@
 """Makes the routers' training examples with the frozen model, a chunk of prompts at a time."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,9 +23,9 @@ from dllm_bench.routers.features import block_confidences, lps_features, normali
 
 Arrays = dict[str, np.ndarray]
 Answers = dict[str, Integers]  # by `prompt_key`
-TRAIN, VALIDATION, TEST = 0, 1, 2
+TRAIN, VALIDATION, TEST = range(3)
 THRESHOLD = 0.9
-LARGEST_LOSS = 50.0
+MAX_LOSS = 50.0
 
 
 def split_of(prompt: Prompt) -> int:
@@ -57,7 +58,7 @@ class ExampleMaker:
         self, prompts: list[Prompt], known: Answers, lbs_masks: int | None
     ) -> tuple[Answers, Arrays]:
         """The answers that had to be generated, and the examples for LBS or else for LPS."""
-        new = {key: prompt for prompt in prompts if (key := prompt_key(prompt)) not in known}
+        new = {prompt_key(prompt): prompt for prompt in prompts if prompt_key(prompt) not in known}
         recorder = Recorder(block_length=self.block_length, threshold=THRESHOLD)
         decoder = (
             FastDllm(block_length=self.block_length, threshold=THRESHOLD) if lbs_masks else recorder
@@ -87,7 +88,8 @@ class ExampleMaker:
         )
 
     def _replay_example(self, step: Step) -> dict[str, Any]:
-        size, block = self.block_length, step.prediction
+        size = self.block_length
+        block = step.prediction
         features = lps_features(block[step.is_open], block.positions, self.model.card.vocabulary)
         return {
             "features": padded(features, size),
@@ -107,16 +109,19 @@ class ExampleMaker:
         return stacked(examples)
 
     def _draw_masks(self, answer: Integers, random: np.random.Generator) -> Integers:
-        at, size = np.arange(len(answer)), self.block_length
-        start = size * random.integers(-(-len(answer) // size))
-        is_masked = (at >= start + size) | (
-            (at >= start) & (random.random(len(at)) < random.random())
-        )
-        return at[is_masked] if is_masked.any() else at[start : start + 1]
+        positions = np.arange(len(answer))
+        block_count = math.ceil(len(answer) / self.block_length)
+        start = self.block_length * random.integers(block_count)
+        draws = random.random(len(answer))
+        ratio = random.random()
+        is_later = positions >= start + self.block_length
+        is_masked = is_later | ((positions >= start) & (draws < ratio))
+        return positions[is_masked] if is_masked.any() else positions[start : start + 1]
 
     @torch.inference_mode()
     def _masked_example(self, prompt: Prompt, answer: Integers, masks: Integers) -> dict[str, Any]:
-        card, device = self.model.card, self.model.device
+        card = self.model.card
+        device = self.model.device
         tokens = np.concatenate([prompt.token_ids, answer])
         tokens[len(prompt.token_ids) + masks] = card.mask_id
         logits = self.model.network([Segment(tokens, len(prompt.token_ids) + masks - card.shift)])
@@ -127,7 +132,7 @@ class ExampleMaker:
         columns = {
             "entropy": normalised(distribution.entropy.cpu().numpy(), card.vocabulary),
             "top": distribution.top_token.cpu().numpy(),
-            "loss": (-distribution.confidence.log()).clamp(max=LARGEST_LOSS).cpu().numpy(),
+            "loss": (-distribution.confidence.log()).clamp(max=MAX_LOSS).cpu().numpy(),
             "is_real": np.ones(len(masks), dtype=bool),
         }
         return {key: padded(values, len(answer)) for key, values in columns.items()}

@@ -19,7 +19,8 @@ from dllm_bench.router_training.shards import batches
 from dllm_bench.runs.budget import Budget
 from dllm_bench.store.jsonl import replace_file
 
-WEIGHT_DECAY, CLIP = 0.01, 1.0
+WEIGHT_DECAY = 0.01
+MAX_GRADIENT_NORM = 1.0
 
 
 def steps_taken(optimiser: torch.optim.Optimizer) -> int:
@@ -52,11 +53,14 @@ class Fit:
             state = torch.load(state_file, "cpu", weights_only=True)
             network.load_state_dict(state["network"])
             optimiser.load_state_dict(state["optimiser"])
-        scores = state["scores"] = state["scores"] or [self.validate(network.eval())]
-        with Progress(
-            f"training {self.name}", self.epochs, len(scores) - 1, unit="epoch"
-        ) as progress:
-            while (epoch := len(scores) - 1) < self.epochs and not self._has_stalled(scores):
+        scores = state["scores"]
+        if not scores:
+            scores.append(self.validate(network.eval()))
+        finished = len(scores) - 1
+        with Progress(f"training {self.name}", self.epochs, finished, unit="epoch") as progress:
+            for epoch in range(finished, self.epochs):
+                if self._has_stalled(scores):
+                    break
                 if budget:
                     budget.check()
                 optimiser.param_groups[0]["lr"] = self.learning_rate * self.decay**epoch
@@ -65,7 +69,8 @@ class Fit:
                 if scores[-1] == min(scores[1:]):
                     state["best"] = deepcopy(network.state_dict())
                 state |= {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
-                torch.save(state, content := io.BytesIO())
+                content = io.BytesIO()
+                torch.save(state, content)
                 replace_file(state_file, content.getvalue())
                 progress.advance()
         network.load_state_dict(state["best"])
@@ -79,11 +84,12 @@ class Fit:
     def _epoch(self, network: nn.Module, optimiser: torch.optim.Optimizer, seed: int) -> None:
         torch.manual_seed(seed)
         network.train()
-        random, device = np.random.default_rng(seed), next(network.parameters()).device
+        random = np.random.default_rng(seed)
+        device = next(network.parameters()).device
         for batch in batches(self.shards, TRAIN, self.batch_size, random, device, self.unread):
             optimiser.zero_grad()
             is_early = steps_taken(optimiser) < self.warm_up_steps
             losses = self.warm_up_losses if self.warm_up_losses and is_early else self.losses
             losses(network, batch).mean().backward()
-            nn.utils.clip_grad_norm_(network.parameters(), CLIP)
+            nn.utils.clip_grad_norm_(network.parameters(), MAX_GRADIENT_NORM)
             optimiser.step()

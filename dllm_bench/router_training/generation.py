@@ -30,12 +30,12 @@ from dllm_bench.router_training.published import (
 from dllm_bench.router_training.recipe import Recipe
 from dllm_bench.router_training.shards import write_shard
 from dllm_bench.runs.budget import Budget, OutOfTime
-from dllm_bench.runs.work import Assignment, EachAtOnce, Items, Pool, raise_if
+from dllm_bench.runs.work import Assignment, Items, Pool, StatelessSession, raise_if
 from dllm_bench.store.writer import storage_errors
 from dllm_bench.tasks.revisions import commit_of
 
 logger = logging.getLogger(__name__)
-FEWEST_PROMPTS = 10  # so that validation and test get one each
+MIN_PROMPTS = 10  # so that validation and test get one each
 Chunk = tuple[list[Prompt], Answers]  # the prompts, and those of their answers that are known
 AnsweredPrompts = Iterable[tuple[list[int], Integers | None]]
 
@@ -49,21 +49,21 @@ class ExampleWork:
     lbs_masks: int | None  # with None, the examples are for LPS and Learn2PD's filter
     deadline: float  # a chunk is queued in advance, so its worker checks the time again
 
-    def start(self, model: Model) -> EachAtOnce:
+    def start(self, model: Model) -> StatelessSession:
         maker = ExampleMaker(cast(MaskedModel, model), self.settings, self.block_length)
 
         def make(chunk: Chunk) -> tuple[Answers, Arrays] | None:
             return maker.make(*chunk, self.lbs_masks) if time() < self.deadline else None
 
-        return EachAtOnce(make)
+        return StatelessSession(make)
 
 
 class EmbeddingsWork:
     capacity = 1
 
-    def start(self, model: Model) -> EachAtOnce:
+    def start(self, model: Model) -> StatelessSession:
         network = cast(MaskedModel, model).network
-        return EachAtOnce(lambda _: network.token_embeddings().detach().cpu())
+        return StatelessSession(lambda _: network.token_embeddings().detach().cpu())
 
 
 def token_embeddings(loader: ModelLoader, pool: Pool) -> Tensor:
@@ -75,9 +75,13 @@ def token_embeddings(loader: ModelLoader, pool: Pool) -> Tensor:
 
 def chunks(recipe: Recipe, source: AnsweredPrompts, wanted: int) -> Iterator[Chunk]:
     room = recipe.loader.card.context_length - recipe.engine.gen_length
-    fitting = enumerate(islice((pair for pair in source if len(pair[0]) <= room), wanted))
-    pairs = ((Prompt(str(at), token_ids), answer) for at, (token_ids, answer) in fitting)
-    while chunk := list(islice(pairs, recipe.settings.chunk)):
+    fitting = ((token_ids, answer) for token_ids, answer in source if len(token_ids) <= room)
+    numbered = enumerate(islice(fitting, wanted))
+    pairs = ((Prompt(str(index), token_ids), answer) for index, (token_ids, answer) in numbered)
+    while True:
+        chunk = list(islice(pairs, recipe.settings.chunk))
+        if not chunk:
+            return
         answers = {prompt_key(prompt): answer for prompt, answer in chunk if answer is not None}
         yield [prompt for prompt, _ in chunk], answers
 
@@ -100,10 +104,14 @@ def data_revisions(recipe: Recipe, kind: str, published: str | None) -> dict[str
 
 def make_examples(recipe: Recipe, kind: str, pool: Pool, folder: Path, budget: Budget) -> Examples:
     """`kind` is lbs or lps. Chunks that are stored in `folder` are not made again."""
-    settings, card = recipe.settings, cast(MaskedCard, recipe.loader.card)
-    wanted, stored = getattr(settings, f"{kind}_prompts"), AnswerStore(folder)
+    settings = recipe.settings
+    card = cast(MaskedCard, recipe.loader.card)
+    wanted = getattr(settings, f"{kind}_prompts")
+    stored = AnswerStore(folder)
+    published = published_data_set(settings, recipe.loader) if kind == "lbs" else None
+    shard_stem = f"{kind}-published" if published else kind
     source: AnsweredPrompts
-    if published := published_data_set(settings, recipe.loader) if kind == "lbs" else None:
+    if published:
         logger.info("LBS learns from the answers in %s.", published)
         source = PublishedAnswers(
             published, card, recipe.engine.gen_length, recipe.prompts.excluded
@@ -117,7 +125,7 @@ def make_examples(recipe: Recipe, kind: str, pool: Pool, folder: Path, budget: B
         with suppress(OutOfTime):
             for prompts, answers in chunks(recipe, source, wanted):
                 span = f"{prompts[0].id}-{int(prompts[-1].id) + 1}"
-                shard = folder / f"{kind}{'-published' * bool(published)}-{span}.npz"
+                shard = folder / f"{shard_stem}-{span}.npz"
                 sizes[shard] = len(prompts)
                 if shard.exists():
                     progress.advance(len(prompts))
@@ -141,8 +149,9 @@ def make_examples(recipe: Recipe, kind: str, pool: Pool, folder: Path, budget: B
         pool.run(recipe.loader, [Assignment(work, bundles(), store, raise_if)])
     if not all(shard.exists() for shard in sizes):
         raise OutOfTime
-    if (count := sum(sizes.values())) < FEWEST_PROMPTS:
-        raise DataError(f"Only {count} prompts can be used; training needs {FEWEST_PROMPTS}.")
+    count = sum(sizes.values())
+    if count < MIN_PROMPTS:
+        raise DataError(f"Only {count} prompts can be used; training needs {MIN_PROMPTS}.")
     if count < wanted:
         logger.warning("Only %d of the %d prompts asked for exist and fit.", count, wanted)
     return Examples(list(sizes), count, published, data_revisions(recipe, kind, published))

@@ -72,9 +72,12 @@ def filter_losses(network: nn.Module, batch: Batch) -> Tensor:
 
 @torch.no_grad()
 def mean_loss(losses: Loss, network: nn.Module, batches: Iterable[Batch]) -> float:
-    total, count = 0.0, 0
-    for values in (losses(network, batch) for batch in batches):
-        total, count = total + float(values.sum()), count + len(values)
+    total = 0.0
+    count = 0
+    for batch in batches:
+        values = losses(network, batch)
+        total += float(values.sum())
+        count += len(values)
     return total / count
 
 
@@ -83,7 +86,9 @@ def recall_and_false_positives(
     network: nn.Module, batches: Iterable[Batch], thresholds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """At each threshold. False positives are counted as a share of all negatives."""
-    above, totals = np.zeros((2, len(thresholds))), np.zeros((2, 1))
+    # The first row counts the positives, and the second the negatives.
+    above = np.zeros((2, len(thresholds)))
+    totals = np.zeros((2, 1))
     for logits, is_final in (lps_logits(network, batch) for batch in batches):
         for label, rows in enumerate((is_final, ~is_final)):
             above[label] += (logits[rows].sigmoid().cpu().numpy()[:, None] > thresholds).sum(axis=0)

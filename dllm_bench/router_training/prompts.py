@@ -36,7 +36,8 @@ def split_file(folder: Path, split: str) -> Path | None:
 
 def training_file(data: str) -> Path:
     path = Path(data).expanduser()
-    if not (file := path if path.is_file() else split_file(path, "train")):
+    file = path if path.is_file() else split_file(path, "train")
+    if file is None:
         raise DataError(f"routers.data={data} is neither a file nor a folder with a train split.")
     if re.search(r"(?<![a-z])test(?![a-z])", file.stem.lower()):
         raise ConfigError(f"routers.data={data} is named as a test split. Give training prompts.")
@@ -67,9 +68,10 @@ def hub_rows(
             f"Cannot load {hub} for the routers ({first_line(error)}). Download it with "
             f"`dllm-bench fetch` on a machine that reaches the hub, or {cure}."
         ) from None
-    for column in (column for column in columns if column not in rows.column_names):
+    missing = [column for column in columns if column not in rows.column_names]
+    if missing:
         raise DataError(
-            f"{hub} has no column '{column}' (it has {', '.join(rows.column_names)}). "
+            f"{hub} has no column '{missing[0]}' (it has {', '.join(rows.column_names)}). "
             f"Instead, {cure}."
         )
     return rows
@@ -88,16 +90,17 @@ def hub_questions(sources: list[HubSource]) -> Iterator[str]:
     """One from each source in turn, so that a small number of prompts is still a mix."""
 
     def questions(source: HubSource) -> Iterator[str]:
-        for at, row in enumerate(source_rows(source), 1):
+        for number, row in enumerate(source_rows(source), 1):
             parts = [row[source.column], *(row.get("options") or [])]
             if not all(isinstance(part, str) for part in parts):
-                raise DataError(f"{source.hub}, row {at}: {source.column} is not text.")
+                raise DataError(f"{source.hub}, row {number}: {source.column} is not text.")
             yield "\n".join(parts)
 
     streams = [questions(source) for source in sources]
     while streams:
         for stream in list(streams):
-            if (question := next(stream, None)) is None:
+            question = next(stream, None)
+            if question is None:
                 streams.remove(stream)
             else:
                 yield question
@@ -108,11 +111,13 @@ def held_out_questions(settings: RouterSettings, data_root: str | None) -> set[s
     file = training_file(settings.data) if settings.data else None
     beside = split_file(file.parent, "test") if file else None
     known = set(map(plain_text, file_questions(beside))) if beside else set()
-    # A file like data/gsm8k/train.jsonl has the other tasks' folders beside its own.
-    root = Path(data_root).expanduser() if data_root else file and file.resolve().parent.parent
+    root = Path(data_root).expanduser() if data_root else None
+    if file and not root:
+        root = file.resolve().parent.parent  # data/gsm8k/train.jsonl lies beside data/math500
     for name, column in TEST_SETS.items():
-        local = root / name if root and (root / name).is_dir() else None
-        values = {"task": name, "protocol": "eb_decode", "task.data": local and literal(str(local))}
+        values = {"task": name, "protocol": "eb_decode"}
+        if root and (root / name).is_dir():
+            values["task.data"] = literal(str(root / name))
         try:
             items = SweepPoint(values).task().select().items
         except DataError as error:
@@ -141,9 +146,8 @@ class QuestionPrompts:
     def __iter__(self) -> Iterator[str]:
         assert isinstance(self.template, TemplatedTask)
         origin = self.origin
-        for question in (
-            file_questions(origin) if isinstance(origin, Path) else hub_questions(origin)
-        ):
+        questions = file_questions(origin) if isinstance(origin, Path) else hub_questions(origin)
+        for question in questions:
             if plain_text(question) not in self.excluded:
                 yield self.template.render({"question": question}, [])
 

@@ -17,9 +17,10 @@ from dllm_bench.router_training.prompts import hub_rows, plain_text
 from dllm_bench.router_training.settings import PUBLISHED_ANSWERS, RouterSettings
 
 logger = logging.getLogger(__name__)
-QUESTION, ANSWER = "question", "llm_response"
+QUESTION = "question"
+ANSWER = "llm_response"
 CURE = "generate the answers with routers.published_answers=false"
-MOST_BAD_ROWS_IN_A_ROW = 100
+MAX_BAD_ROWS_IN_A_ROW = 100
 
 
 def published_data_set(settings: RouterSettings, loader: ModelLoader) -> str | None:
@@ -42,9 +43,11 @@ def published_rows(data_set: str) -> Any:
 
 def without_template(question: str, codec: Codec) -> str:
     """LLaDA's questions are published inside its chat template, and Dream's are not."""
-    marker, start = "QUESTION", codec.tokenizer.bos_token or ""
+    marker = "QUESTION"
+    start = codec.tokenizer.bos_token or ""
     before, _, after = codec.chat_text([{"role": "user", "content": marker}]).partition(marker)
-    before, text = before.removeprefix(start), question.removeprefix(start)
+    before = before.removeprefix(start)
+    text = question.removeprefix(start)
     if text.startswith(before) and text.rstrip().endswith(after.rstrip()):
         return text.removeprefix(before).rstrip().removesuffix(after.rstrip())
     return question
@@ -68,7 +71,8 @@ class PublishedAnswers:
             try:
                 question, answer = self._read(row, special)
             except ValueError as fault:
-                if (bad_in_a_row := bad_in_a_row + 1) == MOST_BAD_ROWS_IN_A_ROW:
+                bad_in_a_row += 1
+                if bad_in_a_row == MAX_BAD_ROWS_IN_A_ROW:
                     raise DataError(
                         f"{self.data_set} does not have the expected form: {fault}. "
                         f"Instead, {CURE}."

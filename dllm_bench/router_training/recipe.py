@@ -66,7 +66,8 @@ class Recipe:
     @cached_property
     def ids(self) -> list[str]:
         """This recipe's id, and then those that earlier releases gave it."""
-        loader, engine = self.loader, self.engine
+        loader = self.loader
+        engine = self.engine
         model = [str(loader.dtype), str(loader.card.codec.uses_chat_template)]
         rest = self.settings.identity(), engine.gen_length, engine.seed, self.prompts.identity
         fingerprints = [loader.fingerprint, *loader.earlier_fingerprints]
@@ -99,7 +100,7 @@ def question_prompts(settings: RouterSettings, gsm8k: RunSpec) -> PromptSources:
     # The hub's prompts are not opened until the training starts.
     if file and next(iter(lbs), None) is None:
         raise ConfigError("No training prompt is left once the test items are dropped.")
-    identity = [file and hash_files([file]), gsm8k.task.prompt_settings()]
+    identity = [hash_files([file]) if file else None, gsm8k.task.prompt_settings()]
     return PromptSources(lbs, lps, [*identity, sorted(map(seed_from, excluded))], excluded)
 
 
@@ -109,8 +110,10 @@ def plan_recipes(overrides: list[str], loader_for: LoaderFor = ModelLoader) -> l
 
 def run_of(task: str, given: dict[str, Any]) -> RunSpec:
     """The model, protocol and length that the arguments of `train-routers` give on `task`."""
-    for key in (key for key in given if key.partition(".")[0] not in KEYS):
-        raise unknown("key", key, KEYS | {f"routers.{n}" for n in RouterSettings.model_fields})
+    stray = [key for key in given if key.partition(".")[0] not in KEYS]
+    if stray:
+        options = {f"routers.{name}" for name in RouterSettings.model_fields}
+        raise unknown("key", stray[0], KEYS | options)
     values = {key: value for key, value in given.items() if key.partition(".")[0] != "routers"}
     point = SweepPoint({"batch_size": BATCH_SIZE, "decoder": "vanilla", "task": task} | values)
     check_keys([point])

@@ -67,7 +67,8 @@ class Replay(Recorder):
         for block in canvas.blocks(self.block_length):
             while canvas.has_masks(block):
                 whole = yield from self._predict(canvas, block)
-                open = whole[is_open := np.isin(whole.positions, canvas.masks(block))]
+                is_open = np.isin(whole.positions, canvas.masks(block))
+                open = whole[is_open]
                 is_final = open.tokens == answer[open.positions]
                 steps.append(Step(whole, is_open, is_final))
                 is_confident = np.isin(open.positions, open.at_least(self.threshold).positions)

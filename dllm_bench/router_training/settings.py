@@ -79,8 +79,8 @@ class RouterSettings(Options):
 
 def router_settings(values: Values, protocol: str) -> RouterSettings:
     """From `routers` and `routers.*` among `values`. The others serve for interpolation."""
-    own = {key: value for key, value in values.items() if key.startswith("routers.")}
+    given = {key: value for key, value in values.items() if key.startswith("routers.")}
     others = {key: value for key, value in values.items() if key.partition(".")[0] != "routers"}
     preset = str(values.get("routers") or ("tiny" if protocol == "tiny" else "paper"))
-    changes = section(interpolate(own, others), "routers")
+    changes = section(interpolate(given, others), "routers")
     return build("routers", group_config("routers", preset), RouterSettings, changes)

@@ -30,7 +30,7 @@ from dllm_bench.store.writer import open_run
 
 logger = logging.getLogger(__name__)
 LPS_DECAY = 0.97
-LEAST_LBS_GAIN = 1e-3  # in validation loss, over a router that ignores its input
+MIN_LBS_GAIN = 1e-3  # in validation loss, over a router that ignores its input
 
 
 def fitting_device(loader: ModelLoader) -> torch.device:
@@ -46,8 +46,11 @@ def has_no_room(error: RuntimeError) -> bool:
 
 class RouterTraining:
     def __init__(self, recipe: Recipe, pool: Pool, work: Path, budget: Budget) -> None:
-        self._recipe, self._settings, self._pool = recipe, recipe.settings, pool
-        self._work, self._budget = work, budget
+        self._recipe = recipe
+        self._settings = recipe.settings
+        self._pool = pool
+        self._work = work
+        self._budget = budget
         self._device = fitting_device(recipe.loader)
 
     def train_lbs(self) -> None:
@@ -84,7 +87,8 @@ class RouterTraining:
         fit()
 
     def _fit_lbs(self, examples: Examples, embeddings: Tensor) -> None:
-        settings, embeddings = self._settings, embeddings.to(self._device)
+        settings = self._settings
+        embeddings = embeddings.to(self._device)
         losses = partial(objectives.lbs_losses, embeddings)
         validation = self._batches(examples, VALIDATION, settings.lbs_batch_size)
         fit = Fit(
@@ -101,7 +105,7 @@ class RouterTraining:
         sizes = {"model_width": embeddings.shape[1], "length": self._recipe.engine.gen_length}
         loss = self._fit_and_save(fit, examples, sizes)
         constant = objectives.constant_lbs_loss(validation())
-        if loss > constant - LEAST_LBS_GAIN:
+        if loss > constant - MIN_LBS_GAIN:
             logger.warning(
                 "LBS has learned next to nothing: its validation loss is %.4f, and selecting %s "
                 "position gives %.4f. More prompts or epochs may help, unless the model's "
@@ -112,8 +116,10 @@ class RouterTraining:
             )
 
     def _fit_lps(self, examples: Examples) -> None:
-        settings, size = self._settings, self._settings.lps_batch_size
-        validation, test = (self._batches(examples, split, size) for split in (VALIDATION, TEST))
+        settings = self._settings
+        size = settings.lps_batch_size
+        validation = self._batches(examples, VALIDATION, size)
+        test = self._batches(examples, TEST, size)
 
         def calibration(network: nn.Module) -> dict[str, Any]:
             return objectives.calibrate(network, validation(), settings.false_positive_rate)
@@ -124,8 +130,9 @@ class RouterTraining:
 
         def calibrated_and_tested(network: nn.Module) -> dict[str, Any]:
             found = calibration(network)
-            at = np.array([found["threshold"]])
-            [recall], [false_positives] = objectives.recall_and_false_positives(network, test(), at)
+            thresholds = np.array([found["threshold"]])
+            rates = objectives.recall_and_false_positives(network, test(), thresholds)
+            [recall], [false_positives] = rates
             return found | {"test_recall": recall, "test_false_positives": false_positives}
 
         fit = Fit(
@@ -142,8 +149,10 @@ class RouterTraining:
         self._fit_and_save(fit, examples, {}, calibrated_and_tested)
 
     def _fit_filter(self, examples: Examples) -> None:
-        settings, losses = self._settings, objectives.filter_losses
-        size, unread = settings.filter_batch_size, ("features",)
+        settings = self._settings
+        losses = objectives.filter_losses
+        size = settings.filter_batch_size
+        unread = ("features",)
         validation = partial(batches, examples.shards, VALIDATION, size, None, self._device, unread)
         fit = Fit(
             "learn2pd",
@@ -172,7 +181,8 @@ class RouterTraining:
         recipe = self._recipe
         torch.manual_seed(recipe.engine.seed)
         network = NETWORKS[fit.name](**sizes).to(self._device)
-        state_file = self._work / f"{fit.name}{'-published' * bool(examples.published)}.state"
+        stem = f"{fit.name}-published" if examples.published else fit.name
+        state_file = self._work / f"{stem}.state"
         scores = fit.run(network, state_file, recipe.engine.seed, self._budget)
         header = {
             "kind": fit.name,
@@ -194,8 +204,8 @@ class RouterTraining:
             "warm_up_steps": fit.warm_up_steps,
         }
         path = recipe.paths[fit.name]
-        if path.exists() and (earlier := recipe_of(path)) not in recipe.ids:
-            kept = recipe.folder / f"replaced-{earlier}"
+        if path.exists() and recipe_of(path) not in recipe.ids:
+            kept = recipe.folder / f"replaced-{recipe_of(path)}"
             kept.mkdir(exist_ok=True)
             logger.info("The earlier %s moves to %s.", path.name, kept)
             path.replace(kept / path.name)
@@ -210,7 +220,7 @@ def recipe_of(path: Path) -> str | None:
         return None
     # An LBS from before the warm-up may have collapsed to selecting nothing, with a loss of 0.
     is_early_lbs = header.get("kind") == "lbs" and "warm_up_steps" not in header
-    if is_early_lbs and header.get("validation_loss", {}).get("trained", 0) > -LEAST_LBS_GAIN:
+    if is_early_lbs and header.get("validation_loss", {}).get("trained", 0) > -MIN_LBS_GAIN:
         return "collapsed"
     return header.get("recipe")
 
@@ -226,7 +236,8 @@ def train_routers(
     budget = budget or Budget()
     routers: list[StoredRouter] = []
     for recipe in recipes:
-        if lacking := lacking_routers(recipe):
+        lacking = lacking_routers(recipe)
+        if lacking:
             budget.check()
             logger.info("Training routers for length %d", recipe.engine.gen_length)
             folders = [recipe.folder / f"work-{id}" for id in recipe.ids]

@@ -172,7 +172,7 @@ def test_a_suite_and_a_models_folder(bench):
     folder = groups.CONF.parent / "checkpoints/tiny_masked"
     bench.run(f"model={folder}", "suite=planning", "limit=1", "gen_length=4")
     summary = bench.summary()
-    assert (set(summary["model"]), set(summary["protocol"])) == ({str(folder)}, {"eb_decode"})
+    assert (set(summary["model"]), set(summary["protocol"])) == ({str(folder)}, {"tiny"})
     assert sorted(summary["task"]) == ["countdown", "sudoku"]
 
 

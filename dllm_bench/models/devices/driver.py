@@ -67,7 +67,7 @@ def _missing_kernels() -> str | None:
     builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     if not builds:  # as on ROCm, which names its architectures differently
         return None
-    visible = [torch.cuda.get_device_capability(at) for at in range(torch.cuda.device_count())]
+    visible = list(map(torch.cuda.get_device_capability, range(torch.cuda.device_count())))
     for index, capability in enumerate(visible):
         # Machine code (sm) runs within its major version. PTX (compute) runs on any later GPU.
         if not any(

@@ -11,7 +11,8 @@ Capability = tuple[int, int]
 # A build for CUDA N.x runs on every driver from this one (NVIDIA's minor version compatibility).
 OLDEST_DRIVER = {12: 525, 13: 580}
 # CUDA 13 has no kernels before Turing, and 12.6 has none from Blackwell on.
-TURING, BLACKWELL = (7, 5), (10, 0)
+TURING = (7, 5)
+BLACKWELL = (10, 0)
 PYPI_BUILD = "cu130"
 QUERY_SECONDS = 20
 

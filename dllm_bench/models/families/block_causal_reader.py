@@ -19,7 +19,8 @@ class BlockCausalReader(TransformerReader):
 
     def __init__(self, checkpoint: Checkpoint, spec: ModelSpec, layout: Layout) -> None:
         super().__init__(checkpoint, spec, layout)
-        format, vocabulary = layout.format, layout.architecture.vocabulary
+        format = layout.format
+        vocabulary = layout.architecture.vocabulary
         assert format.block_length
         codec = self.codec(stock_model=False, vocabulary=vocabulary)
         mask_id = layout.mask_id

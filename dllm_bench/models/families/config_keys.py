@@ -81,7 +81,8 @@ def check_dense(config: dict[str, Any]) -> None:
 def with_rope_theta(config: dict[str, Any], rotary_share: object = 1.0) -> dict[str, Any]:
     """transformers 5 moves `rope_theta` and `rope_scaling` into `rope_parameters`."""
     for key in ("rope_parameters", "rope_scaling"):
-        if not (rope := config.get(key)):
+        rope = config.get(key)
+        if not rope:
             continue
         plain = {"rope_type": "default", "type": "default", "partial_rotary_factor": rotary_share}
         if not isinstance(rope, dict) or any(
@@ -90,7 +91,8 @@ def with_rope_theta(config: dict[str, Any], rotary_share: object = 1.0) -> dict[
             raise CheckpointError(
                 f"config.json has {key}={rope!r}; only the default, unscaled RoPE is implemented."
             )
-        if (theta := rope.get("rope_theta")) is None:
+        theta = rope.get("rope_theta")
+        if theta is None:
             continue
         if config.get("rope_theta") not in (None, theta):
             raise CheckpointError(

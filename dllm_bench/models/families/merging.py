@@ -27,7 +27,8 @@ class CheckpointModules(nn.Module):
 
     def __init__(self, network: Transformer, format: Format) -> None:
         super().__init__()
-        self._names, self._views = format.outer_names, checkpoint_tensors(network, format)
+        self._names = format.outer_names
+        self._views = checkpoint_tensors(network, format)
         for name, view in self._views.items():
             path, _, kind = name.rpartition(".")
             setattr(self._module_for(path), kind, nn.Parameter(view, requires_grad=False))
@@ -41,19 +42,20 @@ class CheckpointModules(nn.Module):
     def write_back(self) -> None:
         """Copies back the `modules_to_save`, which PEFT replaces instead of changing in place."""
         for name, view in self._views.items():
-            if (merged := self.get_parameter(name)).data_ptr() != view.data_ptr():
+            merged = self.get_parameter(name)
+            if merged.data_ptr() != view.data_ptr():
                 view.copy_(merged.data)
 
     def _module_for(self, path: str) -> nn.Module:
-        *parents, own = path.split(".")
+        *parents, leaf = path.split(".")
         parent: nn.Module = self
         for name in parents:
             if not hasattr(parent, name):
                 parent.add_module(name, nn.Module())
             parent = parent.get_submodule(name)
-        if not hasattr(parent, own):
-            parent.add_module(own, self._empty_module(path))
-        return parent.get_submodule(own)
+        if not hasattr(parent, leaf):
+            parent.add_module(leaf, self._empty_module(path))
+        return parent.get_submodule(leaf)
 
     def _empty_module(self, path: str) -> nn.Module:
         shape = self._views[f"{path}.weight"].shape
@@ -88,7 +90,8 @@ def check_adapter(adapter: Adapter, empty_module: nn.Module) -> None:
             )
         if dtype not in PLAIN_FLOATS:
             raise CheckpointError(f"{name} is {dtype}; quantised adapters are not supported.")
-    if missing := sorted(needed.keys() - stored.keys()):
+    missing = sorted(needed.keys() - stored.keys())
+    if missing:
         raise CheckpointError(
             f"{file} lacks {len(missing)} of its config's tensors, e.g. {missing[0]}."
         )

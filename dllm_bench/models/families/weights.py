@@ -50,7 +50,8 @@ def match_tensors(layout: Layout, shards: list[Path]) -> dict[str, Path]:
             if dtype not in PLAIN_FLOATS:
                 raise CheckpointError(f"{name} is {dtype}; quantised weights are not supported.")
             found[name] = shard
-    if missing := sorted(wanted.keys() - found.keys()):
+    missing = sorted(wanted.keys() - found.keys())
+    if missing:
         raise CheckpointError(
             f"{shards[0].parent} lacks {len(missing)} of its config's tensors, e.g. {missing[0]}."
         )
@@ -67,7 +68,8 @@ def load_transformer(
     # mixture's thousands of small tensors would parse its header as often.
     stretch = MAPPED_SHARE * sum(view.numel() for view in views.values())
     ends = dict(zip(locations, accumulate(views[name].numel() for name in locations), strict=True))
-    for (shard, _), names in groupby(locations, lambda key: (locations[key], ends[key] // stretch)):
+    stretches = groupby(locations, lambda name: (locations[name], ends[name] // stretch))
+    for (shard, _), names in stretches:
         with safe_open(shard, "pt") as file:
             for name in names:
                 views[name].copy_(file.get_tensor(name))

@@ -43,7 +43,8 @@ class MaskedLM:
         padding = getattr(self.module.config, "pad_token_id", None) or 0
         tokens = pad_sequence(sequences, batch_first=True, padding_value=padding)
         attended = pad_sequence([torch.ones_like(ids) for ids in sequences], batch_first=True)
-        flat_rows = [segment.rows + at * tokens.shape[1] for at, segment in enumerate(segments)]
+        width = tokens.shape[1]
+        flat_rows = [segment.rows + index * width for index, segment in enumerate(segments)]
         rows = torch.cat([*map(torch.from_numpy, flat_rows)]).to(self._device)
 
         def wanted(hidden: Tensor) -> Tensor:

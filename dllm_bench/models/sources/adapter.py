@@ -8,7 +8,8 @@ from dllm_bench.errors import CheckpointError
 from dllm_bench.hashing import digest, hash_files
 from dllm_bench.models.sources.files import read_json
 
-ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 BASE_KEY = "base_model_name_or_path"
 MERGE_KEYS = {
     *("r", "lora_alpha", "rank_pattern", "alpha_pattern", "use_rslora", "use_dora"),

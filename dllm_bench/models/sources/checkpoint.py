@@ -21,7 +21,8 @@ from dllm_bench.models.sources.files import (
     read_json,
 )
 
-WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
+WEIGHTS = "model.safetensors"
+WEIGHTS_INDEX = "model.safetensors.index.json"
 # Never *.py: remote code is neither run nor fetched.
 DESCRIPTION_FILES = ["config.json", "generation_config.json", WEIGHTS_INDEX, *TOKENIZER_FILES]
 FETCHED_FIRST = [*DESCRIPTION_FILES, ADAPTER_CONFIG, ADAPTER_WEIGHTS]
@@ -116,11 +117,14 @@ class Checkpoint:
         described = {
             path.name: sha256_of(path) for path in files_in(self.folder, DESCRIPTION_FILES)
         }
-        shards = [] if self.base else self._known_hashes() or [*map(sha256_of, self.shards())]
-        own = digest(described, shards)[:32]
+        shard_hashes = []
+        if not self.base:
+            shard_hashes = self._known_hashes() or [sha256_of(path) for path in self.shards()]
+        folder_hash = digest(described, shard_hashes)[:32]
         if not self.adapter:
-            return own
-        return digest(own, self.adapter.content_hash(), self.base and self.base.revision)[:32]
+            return folder_hash
+        base_hash = self.base.revision if self.base else None
+        return digest(folder_hash, self.adapter.content_hash(), base_hash)[:32]
 
     def matches(self, source: str, revision: str | None = None) -> bool:
         """Whether another folder or hub commit has this content. Its weights are not fetched."""
@@ -154,7 +158,7 @@ class Checkpoint:
         def known(name: str) -> str | None:
             if (self.folder / name).is_file():
                 return sha256_of(self.folder / name)
-            return self.hub_id and sha256_on_hub(self.hub_id, self.folder.name, name)
+            return sha256_on_hub(self.hub_id, self.folder.name, name) if self.hub_id else None
 
         with ThreadPoolExecutor() as threads:
             hashes = [*filter(None, threads.map(known, self.shard_names))]
@@ -184,7 +188,8 @@ class Checkpoint:
         return not any(map(self._has, [WEIGHTS, WEIGHTS_INDEX, "model-*", "pytorch_model*.bin"]))
 
     def _locate_base(self, adapter: Adapter) -> "Checkpoint":
-        if not (source := adapter.base_name):
+        source = adapter.base_name
+        if not source:
             raise CheckpointError(
                 f"{self.name} is a LoRA adapter that names no base model. "
                 f"Set {BASE_KEY} in its {ADAPTER_CONFIG} to a folder or a hub id."

@@ -19,7 +19,8 @@ def remembered(key: Any, compute: Callable[[], str | None]) -> str | None:
     path = user_cache() / "hashes" / digest(key)
     with suppress(OSError):
         return path.read_text()
-    if value := compute():
+    value = compute()
+    if value:
         with suppress(OSError):  # a read-only home only costs time
             path.parent.mkdir(parents=True, exist_ok=True)
             replace_file(path, value.encode())

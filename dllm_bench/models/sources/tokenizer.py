@@ -49,7 +49,8 @@ def load_tokenizer(folder: Path, stock_model: bool) -> PreTrainedTokenizerBase:
 
 def read_chat_template(file: str, tokenizer: PreTrainedTokenizerBase) -> str:
     """From a Jinja file, or from a JSON file such as another model's tokenizer_config.json."""
-    path, option = Path(file).expanduser(), f"model.chat_template={file}"
+    path = Path(file).expanduser()
+    option = f"model.chat_template={file}"
     try:
         template = path.read_text(encoding="utf-8-sig")
     except (OSError, ValueError) as error:
@@ -78,17 +79,19 @@ def read_chat_template(file: str, tokenizer: PreTrainedTokenizerBase) -> str:
 def declared_end_ids(checkpoint: Checkpoint, tokenizer: PreTrainedTokenizerBase) -> list[int]:
     """The end and padding tokens that a checkpoint names. A fine-tune ends answers with either."""
     configs = [checkpoint.config]
-    if (generation := checkpoint.file("generation_config.json")).exists():
+    generation = checkpoint.file("generation_config.json")
+    if generation.exists():
         configs.append(read_json(generation))
     declared = [tokenizer.pad_token_id]
-    for value in (
-        config.get(key) for config in configs for key in ("eos_token_id", "pad_token_id")
-    ):
-        declared += value if isinstance(value, list) else [value]
+    for config in configs:
+        for key in ("eos_token_id", "pad_token_id"):
+            value = config.get(key)
+            declared += value if isinstance(value, list) else [value]
     # Only special tokens count, because an id left at a default such as 0 may be an ordinary word.
     special = [id for id, token in tokenizer.added_tokens_decoder.items() if token.special]
     other_roles = (tokenizer.bos_token_id, tokenizer.unk_token_id)
     ids = [id for id in special if id in declared and id not in other_roles]
-    if (filler := tokenizer.get_vocab().get(FILLER_TOKEN)) is not None:
+    filler = tokenizer.get_vocab().get(FILLER_TOKEN)
+    if filler is not None:
         ids.append(filler)
     return sorted(set(ids))
