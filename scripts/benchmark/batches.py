@@ -28,7 +28,7 @@ from scripts.benchmark import shapes
 
 CPU = torch.device("cpu")
 SHAPE = replace(shapes.LLADA, vocabulary=8, width=2, layers=1, heads=1, kv_heads=1, ffn_width=2)
-END, MASK, WORD = 0, 1, 2
+END, MASK, WORD = range(3)
 SURE_SHARE = 0.25  # of Fast-dLLM's predictions, which gives it a TPF of about 3
 STABLE_SHARE = 0.85  # of LSP's, which gives it a TPF of about 6
 SETTLING_SHARE = 0.08  # of a Gemma block's passes, so that it takes about 12

@@ -66,11 +66,11 @@ class Attention:
     ) -> None:
         self._queries, self._columns, *arrays = indices.split(shape.index_sizes)
         self._calls = []
-        for rectangle, own_indices in zip(shape.rectangles, arrays, strict=True):
+        for rectangle, array in zip(shape.rectangles, arrays, strict=True):
             matrix = None
             if matrices is not None and rectangle.has_matrix:
                 matrix, matrices = matrices.tensor_split([rectangle.matrix_size])
-            self._calls.append(RectangleAttention(rectangle, own_indices, matrix, group, dtype))
+            self._calls.append(RectangleAttention(rectangle, array, matrix, group, dtype))
         sizes = [(rectangle.sequences, rectangle.queries) for rectangle in shape.rectangles]
         # The packed tokens of a single uncached sequence are its rectangle already.
         self._is_whole = not shape.is_cached and sizes == [(1, shape.tokens)]
@@ -91,9 +91,10 @@ class Attention:
         parts = []
         for call in self._calls:
             if cache is None:
-                own_keys, own_values = call.spread(keys), call.spread(values)
+                seen_keys = call.spread(keys)
+                seen_values = call.spread(values)
             else:
-                own_keys, own_values = call.cached(cache)
-            parts.append(call.attend(call.spread(queries), own_keys, own_values, scale))
+                seen_keys, seen_values = call.cached(cache)
+            parts.append(call.attend(call.spread(queries), seen_keys, seen_values, scale))
         by_query = torch.cat(parts) if len(parts) > 1 else parts[0]
         return by_query.index_select(0, self._queries)
