@@ -9,7 +9,7 @@ from typing import Any
 from dllm_bench.config.point import SweepPoint, check_keys
 from dllm_bench.config.spec import RunSpec
 from dllm_bench.errors import ConfigError, StorageError
-from dllm_bench.metrics.tables.grid import MEAN, SUFFIX, Cell, Grid, read_grid
+from dllm_bench.metrics.tables.grid import MEAN, SUFFIX, Cell, Departure, Grid, read_grid
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.reproduce.papers import LISTS, Choices, PaperTable, ReproduceOptions
 
@@ -21,7 +21,6 @@ HARMLESS = {
     "model.allow_unknown_keys",
 }
 OWN_KEYS = {*Choices.model_fields, *LISTS, "routers"}
-SUBSTITUTED = "the model is substituted"
 FITTED_NOTE = "Calibration: "
 
 
@@ -116,6 +115,7 @@ class PlannedTable:
         for model, method in dict.fromkeys((cell.model, cell.method) for cell in cells):
             row = [cell for cell in cells if (cell.model, cell.method) == (model, method)]
             unlike = [self.table.mean_unlike, *(reason for cell in row for reason in cell.unlike)]
+            departures = [departure for cell in row for departure in cell.departures]
             if len(row) < len(self.table.tasks):
                 unlike.append("some of the table's tasks were left out")
             means.append(
@@ -125,6 +125,7 @@ class PlannedTable:
                     method=method,
                     baseline=row[0].baseline,
                     published=self.table.published_for(model, MEAN, method),
+                    departures=list(dict.fromkeys(departures)),
                     unlike=[*dict.fromkeys(filter(None, unlike))],
                 )
             )
@@ -137,20 +138,22 @@ def value_at(spec: RunSpec, key: str) -> Any:
     return config.get(group, {}).get(option) if option else config.get(key, spec.names.get(key))
 
 
-def departures(spec: RunSpec, paper: RunSpec, given: dict[str, Any]) -> list[str]:
+def departures_of(model: ModelSpec, papers_model: ModelSpec, is_tiny: bool) -> list[Departure]:
+    departures = [Departure.TINY_SCALE] if is_tiny else []
+    if (model.source, model.revision) != (papers_model.source, papers_model.revision):
+        departures.append(Departure.SUBSTITUTED_MODEL)
+    return departures
+
+
+def changed_settings(spec: RunSpec, paper: RunSpec, given: dict[str, Any]) -> list[str]:
     """How the command line has moved a run off the paper's."""
     keys = [k for k in given if k not in HARMLESS and not k.startswith(("judge", "sources."))]
     moved = {k: value_at(spec, k) for k in keys if value_at(spec, k) != value_at(paper, k)}
-    is_substituted = (spec.model.source, spec.model.revision) != (
-        paper.model.source,
-        paper.model.revision,
-    )
     moved.pop("model.source", None)
     moved.pop("model.revision", None)
     if moved.get("model.dtype") == "bfloat16":
         del moved["model.dtype"]
-    changes = [f"{key} is not the paper's" for key in moved]
-    return [SUBSTITUTED] * is_substituted + changes
+    return [f"{key} is not the paper's" for key in moved]
 
 
 class TablePlanner:
@@ -172,7 +175,9 @@ class TablePlanner:
                 panel = [self._cell(model, task, method) for method in self._methods(model)]
                 first, *others = filter(None, panel)
                 for other in others:  # what changes a baseline changes every comparison with it
-                    other.note(unlike=[*dict.fromkeys(first.cell.unlike + other.cell.unlike)])
+                    departures = dict.fromkeys(first.cell.departures + other.cell.departures)
+                    unlike = dict.fromkeys(first.cell.unlike + other.cell.unlike)
+                    other.note(departures=list(departures), unlike=list(unlike))
                 if others or options.keeps("decoder", table.methods[baseline]["decoder"]):
                     cells += [first, *others]
         return PlannedTable(self._name, table, options.is_tiny, cells)
@@ -201,9 +206,9 @@ class TablePlanner:
             raise fault
         self.points.append(point)
         spec = point.resolve()
-        unlike = ["this is the tiny scale"] * options.is_tiny + [*filter(None, [entry.unlike])]
+        unlike = [entry.unlike] if entry.unlike else []
         papers = SweepPoint(table.set | entry.set | row).resolve()
-        unlike += departures(spec, papers, options.overrides)
+        unlike += changed_settings(spec, papers, options.overrides)
         # Generating the answers that would be downloaded is what the paper did.
         if options.routers.keys() - {"routers.published_answers"} and hasattr(
             spec.decoder, "routers"
@@ -218,6 +223,7 @@ class TablePlanner:
             method=method,
             baseline=baseline,
             published=table.published_for(model, task, method),
+            departures=departures_of(spec.model, papers.model, options.is_tiny),
             unlike=unlike,
             accuracy_limit=accuracy[0].settings.limit,
             speed_limit=speed[0].settings.limit,

@@ -19,9 +19,10 @@ from dllm_bench.graders.base import Grader
 from dllm_bench.graders.code import CodeGrader
 from dllm_bench.graders.sandbox import isolation_fault, sandbox_name
 from dllm_bench.graders.story import StoryGrader
+from dllm_bench.metrics.tables.grid import Departure
 from dllm_bench.models.devices.driver import check_gpus
 from dllm_bench.models.loading import is_same_model
-from dllm_bench.reproduce.cells import SUBSTITUTED, PlannedCell, PlannedTable
+from dllm_bench.reproduce.cells import PlannedCell, PlannedTable
 from dllm_bench.reproduce.needs import LARGE_MODELS, gigabytes
 from dllm_bench.reproduce.papers import ReproduceOptions
 from dllm_bench.reproduce.routers import Training, plan_training
@@ -211,14 +212,18 @@ class Preflight:
         if is_large and loader.devices[0].type == "cpu" and not self._is_device_chosen:
             raise BenchError(NO_GPU)
         self._workers.use_threads_for(loader)
-        substituted = [planned for planned in cells if SUBSTITUTED in planned.cell.unlike]
+        substituted = [
+            each for each in cells if Departure.SUBSTITUTED_MODEL in each.cell.departures
+        ]
         text = f"{loader.spec.source}; {self._workers.shape(loader).size} × {loader.placement.name}"
         if not substituted:
             return text
         if not is_same_model(loader, substituted[0].papers_model):
             return f"{text}; not known to be the paper's model, so its cells get no verdict"
         for planned in substituted:
-            planned.note(unlike=[reason for reason in planned.cell.unlike if reason != SUBSTITUTED])
+            departures = list(planned.cell.departures)
+            departures.remove(Departure.SUBSTITUTED_MODEL)
+            planned.note(departures=departures)
         return f"{text}; it has the same content as {substituted[0].papers_model.source}"
 
     def _prompts(self, cells: list[PlannedCell]) -> None:

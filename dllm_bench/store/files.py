@@ -1,8 +1,9 @@
 """Reads and writes the files that lie beside the runs: grids, claims, frontiers and reports."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -12,11 +13,18 @@ from dllm_bench.store.jsonl import replace_file
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
-def read_versioned(path: Path, cls: type[Stored], made_by: str = "reproduce") -> Stored:
-    """Reads a file that a command wrote, if it has the class's own `format_version`."""
+def read_versioned(
+    path: Path,
+    cls: type[Stored],
+    made_by: str = "reproduce",
+    upgrade: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
+) -> Stored:
+    """Reads a file that has the class's own `format_version`, or version 1 if it can `upgrade`."""
     known = cls.model_fields["format_version"].default
     try:
         content = json.loads(path.read_bytes())
+        if upgrade and content["format_version"] == 1:
+            content = upgrade(content)
         version = content["format_version"]
         if version != known:
             raise StorageError(f"{path} has format version {version}; this release reads {known}.")

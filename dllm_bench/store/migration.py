@@ -1,6 +1,6 @@
 """Turns what format version 1 stored into format 2, as it is read. No folder moves.
 
-Two releases wrote version 1. Grids, claims and frontiers are as they wrote them, and need no step.
+Two releases wrote version 1. The files of claims, frontiers and routers still have that version.
 """
 
 import re
@@ -12,7 +12,7 @@ from dllm_bench.store.jsonl import Line
 Manifest = dict[str, Any]
 FIRST_RELEASE = "the first release"
 SECOND_RELEASE = "0.1.0"
-ADDED_TO_MANIFEST = {"data_revision": None, "display": {}, "sources": []}
+ADDED_TO_MANIFEST: Manifest = {"data_revision": None, "display": {}, "sources": []}
 ADDED_TO_SAMPLE = {"stalled_seconds": 0.0, "candidates": 0, "shadows": 0, "remasked": 0, "edits": 0}
 # A decoder's config holds these too, but they change no answer of a model that is not uniform.
 PATH_OPTIONS = {"routers", "filter"}
@@ -27,6 +27,10 @@ LACKED_OPTIONS: dict[str, dict[str, Any]] = {
         "delimiter_ids": None,
         "refresh_commits": "threshold",
     },
+}
+DEPARTURES = {
+    "this is the tiny scale": "tiny_scale",
+    "the model is substituted": "substituted_model",
 }
 
 
@@ -47,6 +51,17 @@ def every_decoder_option(manifest: Manifest) -> dict[str, Any]:
     config = manifest["config"]["decoder"]
     applied = {key: config[key] for key in config if key not in PATH_OPTIONS | UNIFORM_OPTIONS}
     return LACKED_OPTIONS.get(options["_target_"], {}) | applied | options
+
+
+def upgraded_grid(grid: dict[str, Any]) -> dict[str, Any]:
+    """A cell's departures were sentences among its other reasons."""
+    cells = []
+    for cell in map(dict, grid["cells"]):
+        reasons = cell.get("unlike", [])
+        cell["departures"] = [DEPARTURES[reason] for reason in reasons if reason in DEPARTURES]
+        cell["unlike"] = [reason for reason in reasons if reason not in DEPARTURES]
+        cells.append(cell)
+    return grid | {"format_version": 2, "cells": cells}
 
 
 def upgraded_sample(sample: Line) -> Line:

@@ -8,7 +8,7 @@ from made_up_runs import edit_log, fail_items, write_table
 from scipy import stats
 
 from dllm_bench.metrics.claims.layout import Claim, ClaimTest, PaperClaims
-from dllm_bench.metrics.tables.grid import SUBSTITUTED
+from dllm_bench.metrics.tables.grid import Departure
 from dllm_bench.report.claims import write_claims
 
 RIGHT = [1, 0] * 200
@@ -176,7 +176,8 @@ def test_an_interval_stays_within_the_possible_values(tmp_path):
 def test_a_verdict_says_which_models_it_is_about_and_what_weakens_it(tmp_path):
     write_runs(tmp_path)
     assert verdict(tmp_path, above=1).about == "the paper's models"
-    write_runs(tmp_path, unlike=[SUBSTITUTED, "gen_length is not the paper's"])
+    substituted = [Departure.SUBSTITUTED_MODEL]
+    write_runs(tmp_path, departures=substituted, unlike=["gen_length is not the paper's"])
     row = verdict(tmp_path, above=1)
     assert (row.about, row.side_by_side) == ("substituted models", True)
     assert "gen_length is not the paper's" in row.caveats

@@ -120,4 +120,4 @@ def test_a_local_copy_of_the_papers_model_is_no_substitute(bench, tmp_path, no_f
         command = [*LSP, "decoder=vanilla", "limit=1", f"sources.tiny_masked={source}"]
         assert reproduce(bench, *command).status == 0
         [cell] = read_grid(bench.root / "lsp-table1-tiny.grid.json").cells
-        assert ("the model is substituted" in cell.unlike) == is_substituted
+        assert ("substituted_model" in cell.departures) == is_substituted

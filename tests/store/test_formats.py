@@ -8,6 +8,7 @@ import pytest
 import torch
 from commandline import read_jsonl
 
+from dllm_bench.metrics.tables.grid import Departure, read_grid
 from dllm_bench.models.networks import onednn
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -83,3 +84,9 @@ def test_a_released_command_finds_its_folder_finished(name, bench, no_figures):
         outcome = bench.call(*arguments)
         assert outcome.status == 0, outcome.err
     assert stored_answers(root) == before
+
+
+def test_a_released_grids_sentences_become_departures():
+    cell = read_grid(FORMATS / "v1/lsp-table1-tiny.grid.json").cells[0]
+    assert (cell.departures, cell.unlike) == ([Departure.TINY_SCALE], [])
+    assert cell.differences_from_paper == ["this is the tiny scale"]

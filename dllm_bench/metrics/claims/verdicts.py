@@ -6,7 +6,7 @@ from typing import Any
 from dllm_bench.metrics.claims.evidence import Evidence, MeasuredComparison
 from dllm_bench.metrics.claims.layout import Claim, PaperClaims
 from dllm_bench.metrics.decisions import FAILS, FEWEST_ITEMS, HOLDS, UNDECIDED, decide
-from dllm_bench.metrics.tables.grid import SUBSTITUTED, TINY_SCALE
+from dllm_bench.metrics.tables.grid import Departure
 from dllm_bench.words import comma_list
 
 TOY_MODELS = "the toy models"
@@ -94,9 +94,11 @@ def verdict_on_claim(
     ranked = least_favourable_first(evidence)
     tasks = [task for measured in evidence.measured for task in measured.tasks]
     caveats = [caveat for task in tasks for caveat in task.caveats]
+    cells = [cell for task in tasks for cell in task.cells]
+    departures = {departure for cell in cells for departure in cell.departures}
     if paper.is_tiny:
         about = TOY_MODELS
-    elif SUBSTITUTED in caveats:
+    elif Departure.SUBSTITUTED_MODEL in departures:
         about = SUBSTITUTED_MODELS
     else:
         about = PAPERS_MODELS if tasks else ""
@@ -113,7 +115,7 @@ def verdict_on_claim(
         hardware=comma_list(sorted(device for task in tasks for device in task.devices)),
         side_by_side=any(task.is_timed for task in tasks) or None,
         reason=why_undecided(evidence) if verdict == UNDECIDED else "",
-        caveats="; ".join(dict.fromkeys(c for c in caveats if c not in (SUBSTITUTED, TINY_SCALE))),
+        caveats="; ".join(dict.fromkeys(caveats)),
         folder=folder,
         measured=ranked,
     )

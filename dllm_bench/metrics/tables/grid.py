@@ -1,5 +1,6 @@
 """A grid says which stored runs fill which cells of a table. docs/runs.md has the format."""
 
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import Literal
 
@@ -9,12 +10,11 @@ from dllm_bench.metrics.definitions import MeasureName
 from dllm_bench.metrics.scores import CORRECT
 from dllm_bench.options import Options
 from dllm_bench.store.files import read_versioned, write_file
+from dllm_bench.store.migration import upgraded_grid
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUFFIX = ".grid.json"
 MEAN = "Mean"  # the task of the rows that average the others
-# Two of the reasons in a cell's `unlike`, which the verdicts on claims recognise.
-SUBSTITUTED, TINY_SCALE = "the model is substituted", "this is the tiny scale"
 FigureName = Literal[
     "accuracy_tpf",
     "accuracy_tps",
@@ -25,6 +25,21 @@ FigureName = Literal[
     "alpha_r",
     "promoted_stability",
 ]
+
+
+class Departure(StrEnum):
+    """Why a cell is not about the paper's model at all."""
+
+    TINY_SCALE = auto()
+    SUBSTITUTED_MODEL = auto()
+
+    @property
+    def sentence(self) -> str:
+        sentences = {
+            Departure.TINY_SCALE: "this is the tiny scale",
+            Departure.SUBSTITUTED_MODEL: "the model is substituted",
+        }
+        return sentences[self]
 
 
 class Cell(Options):
@@ -44,13 +59,18 @@ class Cell(Options):
     remarks: list[str] = Field(default_factory=list)  # printed under the table, after its name
     published: dict[MeasureName, float] = Field(default_factory=dict)
     items: int | None = None  # the number of items behind the published figures
-    unlike: list[str] = Field(default_factory=list)  # why it is not comparable with the paper
+    departures: list[Departure] = Field(default_factory=list)
+    unlike: list[str] = Field(default_factory=list)  # why else it is not comparable with the paper
     unlike_accuracy: str | None = None  # why only its accuracy is not comparable
     failure: str | None = None
 
     @property
     def key(self) -> tuple[str, str, str]:
         return self.model, self.task, self.method
+
+    @property
+    def differences_from_paper(self) -> list[str]:
+        return [departure.sentence for departure in self.departures] + self.unlike
 
 
 class Grid(Options):
@@ -70,4 +90,4 @@ class Grid(Options):
 
 
 def read_grid(path: Path) -> Grid:
-    return read_versioned(path, Grid)
+    return read_versioned(path, Grid, upgrade=upgraded_grid)

@@ -32,7 +32,7 @@ class CellVerdict(NamedTuple):
 def reasons_not_comparable(row: Result, metric: MeasureName) -> list[str]:
     cell = row.cell
     coverage = row.coverage
-    found = list(cell.unlike)
+    found = cell.differences_from_paper
     if metric == "accuracy" and cell.unlike_accuracy:
         found.append(cell.unlike_accuracy)
     if row.tasks:
