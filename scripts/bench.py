@@ -1,4 +1,4 @@
-"""Time the engine against its floor and its baselines, for docs/performance.md."""
+"""Time the engine against its floor and its baselines, for docs/gpu.md."""
 
 import argparse
 import sys
