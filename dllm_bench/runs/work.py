@@ -53,9 +53,6 @@ class StatelessSession:
         return {key: self.do(item) for key, item in items.items()}
 
 
-EachAtOnce = StatelessSession
-
-
 def raise_if(outcome: object) -> None:
     """As `finish`, for an assignment whose failure ends the command."""
     if isinstance(outcome, BenchError):
