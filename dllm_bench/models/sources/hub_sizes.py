@@ -25,11 +25,11 @@ class HubRepo:
 def download_size(source: str, revision: str | None = None, repo_type: str = "model") -> HubRepo:
     """Nothing is known if the hub is out of reach, or if `source` is not one of its ids."""
     hub = HfApi()
+    describe = hub.model_info if repo_type == "model" else hub.dataset_info
     try:
-        info = hub.repo_info(
+        info = describe(
             source,
             revision=revision or default_revision(source),
-            repo_type=repo_type,
             files_metadata=True,
             timeout=PATIENCE_SECONDS,
         )
