@@ -23,12 +23,19 @@ KINDS = ("self_correcting", "settled", "lookahead", "local_cache")
 
 @pytest.fixture
 def own(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    """A copy of the examples. Earlier tests may have imported others under the same names."""
+
+    def forget_the_examples():
+        for file in folder.glob("*.py"):
+            sys.modules.pop(file.stem, None)
+
     folder = shutil.copytree(PROJECT / "examples", tmp_path / "own")
+    others = [entry for entry in sys.path if not Path(entry, "low_entropy.py").exists()]
+    monkeypatch.setattr(sys, "path", others)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    forget_the_examples()
     yield folder
-    for file in folder.glob("*.py"):
-        sys.modules.pop(file.stem, None)
+    forget_the_examples()
 
 
 def test_the_docs_show_the_example_as_it_is():

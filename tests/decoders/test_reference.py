@@ -20,7 +20,7 @@ from dllm_bench.models.spec import ModelSpec
 @pytest.fixture(scope="module", params=["llada", "dream"])
 def reference(request, shared):
     stem = shared / "reference" / request.param
-    return load_model(str(stem), device="cpu", dtype="float32"), stem
+    return load_model(str(stem), device="cpu", dtype="float32", chat_template=True), stem
 
 
 def test_logits(reference):
@@ -37,7 +37,7 @@ def test_logits(reference):
 @pytest.mark.parametrize("kernels", ["auto", "static"])
 def test_decodes(reference, batch_size, kernels):
     _, stem = reference
-    model = load_model(stem, "cpu", "float32", kernels=kernels)
+    model = load_model(stem, "cpu", "float32", kernels=kernels, chat_template=True)
     cases = read_jsonl(f"{stem}-decodes.jsonl")
     assert len(cases) == {"llada": 54, "dream": 51}[stem.name]
 
