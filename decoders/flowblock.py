@@ -5,11 +5,11 @@ it is the adaptation in OBA's Appendix F.
 """
 
 from collections import deque
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from pydantic import Field
 
-from dllm_bench.decoder_api import Block, Canvas, Decoder, Decoding
+from dllm_bench.decoder_api import Block, Canvas, Decoding
 from dllm_bench.decoders.oba import Overlapping
 from dllm_bench.decoders.token_editing import LiveBlock, TokenEditing
 
@@ -58,11 +58,6 @@ class FlowBlock(TokenEditing, Overlapping):
 
     def max_idle_passes(self, gen_length: int) -> int:
         return self.max_denoising_steps or self.window * (self.max_post_steps + 1)
-
-    def identity_options(self) -> dict[str, Any]:
-        """The first release's FlowBlock had no sampling options, so they count only when set."""
-        unset = Decoder.model_fields.keys() - self.model_dump(exclude_defaults=True).keys()
-        return {key: value for key, value in super().identity_options().items() if key not in unset}
 
     @classmethod
     def options_for(cls, kind: str | None) -> set[str]:

@@ -1,6 +1,5 @@
 """The typed, frozen base of every configurable object."""
 
-import inspect
 import os
 from typing import Any, Self
 
@@ -8,7 +7,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, fie
 
 from dllm_bench.blame import explain
 from dllm_bench.errors import BenchError, ConfigError, unknown
-from dllm_bench.released_options import ALWAYS_IN_IDENTITY
 
 
 def first_fault(error: ValidationError, prefix: str) -> str:
@@ -46,19 +44,6 @@ class Options(BaseModel):
         if isinstance(value, bool) and annotation is not Any and "bool" not in str(annotation):
             raise ValueError("this is not a true/false option")
         return value
-
-    def identity_options(self) -> dict[str, Any]:
-        """The options as a run's identity holds them: without newer ones at their defaults."""
-        always: set[str] = set()
-        for cls in type(self).__mro__:
-            if cls.__module__.startswith("dllm_bench."):
-                always.update(ALWAYS_IN_IDENTITY.get(cls.__name__, "").split())
-            else:
-                always.update(inspect.get_annotations(cls))
-        changed = self.model_dump(mode="json", exclude_defaults=True)
-        return {
-            k: v for k, v in self.model_dump(mode="json").items() if k in always or k in changed
-        }
 
     @classmethod
     def checked(cls, values: dict[str, Any], prefix: str = "") -> Self:
