@@ -95,11 +95,6 @@ class ModelLoader:
         return self.checkpoint.revision
 
     @property
-    def earlier_fingerprints(self) -> list[str]:
-        """Those of the first release, which had none of the extra conditions."""
-        return [] if self.extra_conditions else self.checkpoint.earlier_revisions
-
-    @property
     def is_remote(self) -> bool:
         return self._remote is not None
 

@@ -24,6 +24,7 @@ from dllm_bench.router_training.prompts import (
 from dllm_bench.router_training.settings import RouterSettings, router_settings
 from dllm_bench.routers.networks import NETWORKS
 from dllm_bench.routers.storage import default_folder, router_path
+from dllm_bench.store.migration import earlier_fingerprints
 from dllm_bench.tasks.generated import GeneratedTask
 
 KEYS = {
@@ -70,7 +71,8 @@ class Recipe:
         engine = self.engine
         model = [str(loader.dtype), str(loader.card.codec.uses_chat_template)]
         rest = self.settings.identity(), engine.gen_length, engine.seed, self.prompts.identity
-        fingerprints = [loader.fingerprint, *loader.earlier_fingerprints]
+        earlier = earlier_fingerprints(loader.checkpoint, loader.extra_conditions)
+        fingerprints = [loader.fingerprint, *earlier]
         return [digest([fingerprint, *model], *rest)[:16] for fingerprint in fingerprints]
 
     @property

@@ -6,6 +6,7 @@ from dllm_bench.config.building import build
 from dllm_bench.config.compose import group_config
 from dllm_bench.config.values import Values, interpolate, section
 from dllm_bench.options import Options
+from dllm_bench.store.migration import LACKED_ROUTER_KEYS
 
 # dParallel (arXiv 2509.26488) has published each model's answers to questions from these sources.
 ANSWERED_SOURCES = {"openai/gsm8k", "horseee/MixChain-Z-PRM12K", "AI-MO/NuminaMath-CoT"}
@@ -14,8 +15,6 @@ PUBLISHED_ANSWERS = {
     "GSAI-ML/LLaDA-1.5": "Zigeng/dParallel_LLaDA_Distill_Data",  # it is tuned from the one above
     "Dream-org/Dream-v0-Instruct-7B": "Zigeng/dParallel_Dream_Distill_Data",
 }
-# These enter a recipe's id only when they are off their defaults, so older routers keep their ids.
-LATER_KEYS = {"lbs_warm_up_steps", "published_answers"}
 
 
 class HubSource(Options):
@@ -69,7 +68,7 @@ class RouterSettings(Options):
         return PUBLISHED_ANSWERS.get(model_id) if is_wanted else None
 
     def identity(self) -> Values:
-        at_default = LATER_KEYS - self.model_dump(exclude_defaults=True).keys()
+        at_default = LACKED_ROUTER_KEYS - self.model_dump(exclude_defaults=True).keys()
         values = self.model_dump(exclude={"data", "allow_unchecked_data", *at_default})
         for source in values["lbs_sources"] + values["lps_sources"]:
             if source["revision"] is None:

@@ -26,6 +26,7 @@ from dllm_bench.routers.storage import StoredRouter, save_router
 from dllm_bench.runs.budget import Budget
 from dllm_bench.runs.work import Pool
 from dllm_bench.runs.workers import Workers
+from dllm_bench.store.migration import is_collapsed_lbs
 from dllm_bench.store.writer import open_run
 
 logger = logging.getLogger(__name__)
@@ -218,9 +219,7 @@ def recipe_of(path: Path) -> str | None:
         header = StoredRouter.open(path).header
     except CheckpointError:
         return None
-    # An LBS from before the warm-up may have collapsed to selecting nothing, with a loss of 0.
-    is_early_lbs = header.get("kind") == "lbs" and "warm_up_steps" not in header
-    if is_early_lbs and header.get("validation_loss", {}).get("trained", 0) > -MIN_LBS_GAIN:
+    if is_collapsed_lbs(header, MIN_LBS_GAIN):
         return "collapsed"
     return header.get("recipe")
 

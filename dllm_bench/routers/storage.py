@@ -17,6 +17,7 @@ from dllm_bench.models.card import ModelCard
 from dllm_bench.models.sources.checkpoint import BUILTIN_FOLDER
 from dllm_bench.routers.networks import NETWORKS
 from dllm_bench.store.jsonl import replace_file
+from dllm_bench.store.migration import earlier_revisions
 
 FORMAT_VERSION = 1
 HEADER_KEY = "dllm_bench"
@@ -28,7 +29,7 @@ def default_folder(card: ModelCard) -> Path:
     current = root / card.checkpoint.revision
     if current.exists() or not root.exists():
         return current
-    earlier = [root / revision for revision in card.checkpoint.earlier_revisions]
+    earlier = [root / revision for revision in earlier_revisions(card.checkpoint)]
     return next((folder for folder in earlier if folder.exists()), current)
 
 
@@ -114,7 +115,7 @@ def first_router(paths: list[Path], kind: str) -> StoredRouter:
 def check_header(router: StoredRouter, card: ModelCard, wanted: dict[str, Any]) -> None:
     checkpoint = card.checkpoint
     revision = router.header.get("model_revision")
-    if revision != checkpoint.revision and revision not in checkpoint.earlier_revisions:
+    if revision != checkpoint.revision and revision not in earlier_revisions(checkpoint):
         wanted = {"model_revision": checkpoint.revision} | wanted
     differing = [key for key in wanted if router.header.get(key) != wanted[key]]
     if differing:

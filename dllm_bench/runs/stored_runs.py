@@ -19,7 +19,12 @@ from dllm_bench.models.sources.checkpoint import Checkpoint
 from dllm_bench.options import Options
 from dllm_bench.runs.run_plan import RunPlan, without_seeds
 from dllm_bench.store.folder import MANIFEST, RunFolder
-from dllm_bench.store.migration import Manifest, ran_checkpoint, renamed_conditions
+from dllm_bench.store.migration import (
+    Manifest,
+    earlier_revisions,
+    ran_checkpoint,
+    renamed_conditions,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -120,7 +125,7 @@ class StoredRuns:
     def _damaged_run(self, plan: RunPlan) -> RunPlan | None:
         """A run whose run.json is damaged is known only by the hash in its folder's name."""
         any_size = replace(plan.spec, is_accuracy_run=True)
-        for revision in [plan.model_revision, *plan.loader.checkpoint.earlier_revisions]:
+        for revision in [plan.model_revision, *earlier_revisions(plan.loader.checkpoint)]:
             for spec in (plan.spec, any_size):
                 candidate = replace(plan, spec=spec, model_revision=revision)
                 if candidate.path in self._unreadable:

@@ -32,6 +32,8 @@ DEPARTURES = {
     "this is the tiny scale": "tiny_scale",
     "the model is substituted": "substituted_model",
 }
+# The `routers.*` keys that the first release lacked. At their defaults, a recipe's id omits them.
+LACKED_ROUTER_KEYS = {"lbs_warm_up_steps", "published_answers"}
 
 
 def upgraded_manifest(manifest: Manifest) -> Manifest:
@@ -108,9 +110,39 @@ class Checkpoint(Protocol):
     def revision(self) -> str: ...
 
     @property
-    def earlier_revisions(self) -> list[str]: ...
+    def hub_id(self) -> str | None: ...
+
+    @property
+    def adapter(self) -> object: ...
+
+    @property
+    def has_unused_index(self) -> bool: ...
+
+    @property
+    def files_hash(self) -> str: ...
+
+    @property
+    def equal_commits(self) -> list[str]: ...
 
     def matches(self, source: str, revision: str | None = None) -> bool: ...
+
+
+def earlier_revisions(checkpoint: Checkpoint) -> list[str]:
+    """What the first release called this content: a hub commit, or a hash of a folder."""
+    if checkpoint.adapter or checkpoint.has_unused_index:
+        return []  # that release ran other weights than we do
+    return checkpoint.equal_commits if checkpoint.hub_id else [checkpoint.files_hash]
+
+
+def earlier_fingerprints(checkpoint: Checkpoint, extra_conditions: dict[str, Any]) -> list[str]:
+    """The first release had none of the extra conditions, so a model with one is another model."""
+    return [] if extra_conditions else earlier_revisions(checkpoint)
+
+
+def is_collapsed_lbs(header: dict[str, Any], min_gain: float) -> bool:
+    """The first release's LBS had no warm-up, and may select nothing, with a loss of 0."""
+    is_early_lbs = header.get("kind") == "lbs" and "warm_up_steps" not in header
+    return is_early_lbs and header.get("validation_loss", {}).get("trained", 0) > -min_gain
 
 
 def ran_checkpoint(manifest: Manifest, checkpoint: Checkpoint) -> bool:
@@ -118,7 +150,7 @@ def ran_checkpoint(manifest: Manifest, checkpoint: Checkpoint) -> bool:
     if manifest.get("model_content"):
         return manifest["model_content"] == checkpoint.revision
     revision = manifest["identity"]["conditions"]["model_revision"]
-    if revision in checkpoint.earlier_revisions:
+    if revision in earlier_revisions(checkpoint):
         return True
     is_commit = re.fullmatch("[0-9a-f]{40}", revision) is not None
     return is_commit and checkpoint.matches(manifest["config"]["model"]["source"], revision)

@@ -15,6 +15,7 @@ from dllm_bench.hashing import hash_files
 from dllm_bench.models.families.formats import read_layout
 from dllm_bench.models.loading import ModelLoader
 from dllm_bench.models.spec import ModelSpec
+from dllm_bench.store.migration import earlier_revisions
 
 
 @pytest.fixture
@@ -111,7 +112,7 @@ class TestWeights:
         names = ["config.json", "model.safetensors.index.json", "tokenizer.json"]
         names += ["tokenizer_config.json", "model-0.safetensors", "model-1.safetensors"]
         loader = loader_of(folder)
-        assert loader.earlier_fingerprints == [hash_files(folder / name for name in names)]
+        assert earlier_revisions(loader.checkpoint) == [hash_files(folder / name for name in names)]
         assert loader.extra_conditions == {}
 
     def test_a_single_file_comes_before_shards_and_their_index(self, folder):

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from dllm_bench.errors import CheckpointError
-from dllm_bench.hashing import digest
+from dllm_bench.hashing import digest, hash_files
 from dllm_bench.models.sources.adapter import ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_KEY, Adapter
-from dllm_bench.models.sources.file_hashes import released_hash, sha256_of, sha256_on_hub
+from dllm_bench.models.sources.file_hashes import hash_once, sha256_of, sha256_on_hub
 from dllm_bench.models.sources.files import BUILTIN_FOLDER as BUILTIN_FOLDER
 from dllm_bench.models.sources.files import (
     TOKENIZER_FILES,
@@ -133,14 +133,19 @@ class Checkpoint:
         except CheckpointError:
             return False
 
+    @property
+    def has_unused_index(self) -> bool:
+        return (self.folder / WEIGHTS_INDEX).exists() and self.shard_names == [WEIGHTS]
+
     @cached_property
-    def earlier_revisions(self) -> list[str]:
-        """What the first release called this content: a hub commit, or a hash of a folder."""
-        skips_index = (self.folder / WEIGHTS_INDEX).exists() and self.shard_names == [WEIGHTS]
-        if self.adapter or skips_index:
-            return []  # that release ran other weights than we do
-        if not self.hub_id:
-            return [released_hash(files_in(self.folder, DESCRIPTION_FILES) + self.shards())]
+    def files_hash(self) -> str:
+        """One hash over the bytes of the description files and then of the weights."""
+        paths = files_in(self.folder, DESCRIPTION_FILES) + self.shards()
+        return hash_once("xxh3", paths, lambda: hash_files(paths))
+
+    @cached_property
+    def equal_commits(self) -> list[str]:
+        """The commits of this hub model that have its content."""
         # The hub's cache has a folder for each commit that was ever used on this machine.
         others = (Checkpoint(path, self.hub_id) for path in sorted(self.folder.parent.iterdir()))
         return [other.folder.name for other in others if other._is_copy_of(self)]

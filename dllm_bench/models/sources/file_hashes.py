@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dllm_bench.hashing import digest, hash_files
+from dllm_bench.hashing import digest
 from dllm_bench.locations import user_cache
 from dllm_bench.models.sources import files
 from dllm_bench.store.jsonl import replace_file
@@ -52,8 +52,3 @@ def sha256_on_hub(hub_id: str, commit: str, name: str) -> str | None:
         return listed if re.fullmatch("[0-9a-f]{64}", listed) else None
 
     return remembered([hub_id, commit, name], look_up)
-
-
-def released_hash(paths: Sequence[Path]) -> str:
-    """The hash by which the first release identified a checkpoint's folder."""
-    return hash_once("xxh3", paths, lambda: hash_files(paths))
