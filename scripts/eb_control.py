@@ -35,14 +35,16 @@ from dllm_bench.runs.work import Assignment, Items, Pool
 from dllm_bench.runs.workers import Workers
 from scripts.eb_control_model import BLOCK_LENGTH, LENGTH, Script, ScriptedLoader
 
-GAIN, NO_GAIN = 1.15, 1.02  # times Fast-dLLM's TPF
+GAIN = 1.15  # times Fast-dLLM's TPF
+NO_GAIN = 1.02  # times Fast-dLLM's TPF
 FALSE_ACCEPTANCES = 0.01
 PLANTED_FOUND = 0.95
 TASK = "running_totals"  # its prompts only seed the scripted answers; its test items are held out
-BASELINE, SHUFFLED = "Fast-dLLM", "EB-Decode, shuffled labels"
+BASELINE = "Fast-dLLM"
+SHUFFLED = "EB-Decode, shuffled labels"
 TRAINED = {"EB-Decode": {}, "LBS alone": {"lps": False}, "LPS alone": {"lbs": False}}
 SHORTCUTS: dict[str, dict[str, float | None]] = {
-    **{f"Fast-dLLM at {at}": {"threshold": at} for at in (0.5, 0.28, 0.27, 0.25, 0.2)},
+    **{f"Fast-dLLM at {value}": {"threshold": value} for value in (0.5, 0.28, 0.27, 0.25, 0.2)},
     "Fast-dLLM, one block": {"block_length": None},
 }
 
@@ -54,7 +56,8 @@ class Sizes:
     epochs: int
 
 
-FULL, QUICK = Sizes(100, 50, 3), Sizes(30, 4, 3)
+FULL = Sizes(100, 50, 3)
+QUICK = Sizes(30, 4, 3)
 
 
 @dataclass(frozen=True)
@@ -90,9 +93,11 @@ class WatchedEbDecode(EbDecode):
 def shuffle_labels(examples: Arrays, random: np.random.Generator) -> None:
     """Shuffle the labels among the real positions, which keeps their distribution."""
     if "loss" in examples:
-        labels, is_real = examples["loss"], examples["is_real"]
+        labels = examples["loss"]
+        is_real = examples["is_real"]
     else:
-        labels, open_count = examples["is_final"], examples["is_open"].sum(axis=1, keepdims=True)
+        labels = examples["is_final"]
+        open_count = examples["is_open"].sum(axis=1, keepdims=True)
         is_real = np.arange(labels.shape[1]) < open_count
     labels[is_real] = random.permutation(labels[is_real])
 
@@ -171,7 +176,7 @@ def blocks_of(decoder: BaseDecoder, prompt: Prompt) -> list[Integers]:
 
 
 def measure(model: Model, decoder: BaseDecoder, texts: list[str]) -> Measurement:
-    prompts = [Prompt(str(at), model.encode(text)) for at, text in enumerate(texts)]
+    prompts = [Prompt(str(index), model.encode(text)) for index, text in enumerate(texts)]
     scripts = [Script.of(prompt.token_ids, model.card.vocabulary) for prompt in prompts]
     settings = EngineSettings(gen_length=LENGTH, batch_size=16)
     generations = Engine(model, decoder, settings, trace=True).run_all(prompts)
@@ -223,7 +228,8 @@ def run_control(sizes: Sizes, seed: int, folder: Path) -> dict[str, Measurement]
         SHUFFLED: eb_decode(shuffled.folder),
         **{name: load_decoder("fast_dllm", **options) for name, options in SHORTCUTS.items()},
     }
-    model, prompts = recipe.loader.load(), held_out_prompts(sizes, seed)
+    model = recipe.loader.load()
+    prompts = held_out_prompts(sizes, seed)
     return {name: measure(model, decoder, prompts) for name, decoder in decoders.items()}
 
 

@@ -140,7 +140,8 @@ def overlapping(random: Generator, items: int, alphas: list[float], r: float) ->
         by_block = np.cumsum((-alpha) ** np.arange(reached.shape[1]))
         passes = difficulty * (reached @ by_block) * noise(random, items, 0.15)
         seconds = cost * passes * noise(random, items, 0.1)
-        sides.append({blocks_reached: reached, "passes": passes, "pass_seconds": seconds})
+        counts: Counts = {blocks_reached: reached, "passes": passes, "pass_seconds": seconds}
+        sides.append(counts)
     return sides
 
 

@@ -89,16 +89,16 @@ class Task(Options):
         return self.model_dump(mode="json", exclude=set(left_out))
 
     def grading_settings(self) -> dict[str, Any]:
-        """The options that can change a verdict."""
-        settings = self.model_dump(mode="json", include=set(self.grading_options))
-        if settings.get("grader") is None:
-            settings.pop("grader", None)  # so that verdicts from before this option still hold
+        """The options that can change a verdict. One that is not set is left out."""
+        settings = self.model_dump(
+            mode="json", include=set(self.grading_options), exclude_none=True
+        )
         # The versions of our graders cover what they are shown. A user's version cannot.
         if self.has_own_grader or not type(self).__module__.startswith("dllm_bench."):
             settings["graded_text"] = GRADED_TEXT_VERSION
         judge = settings.get("judge")
         if judge:  # who judges matters; retries and time-outs do not
-            settings["judge"] = [judge["base_url"], judge["model"]]
+            settings["judge"] = [judge.get("base_url"), judge.get("model")]
         return settings
 
 

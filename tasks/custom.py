@@ -135,12 +135,6 @@ class Custom(SandboxedTask):
             settings["list_answers"] = self.list_answers
         return settings
 
-    def grading_settings(self) -> dict[str, Any]:
-        settings = super().grading_settings()
-        if self.list_answers is None:
-            del settings["list_answers"]  # so that verdicts from before this option still hold
-        return settings
-
     @property
     def _rarer_answer_names(self) -> tuple[str, ...]:
         return (*RARER_ANSWER_NAMES, "test") if self.grader == "code" else RARER_ANSWER_NAMES

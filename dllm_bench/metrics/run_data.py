@@ -22,10 +22,6 @@ class Setup(NamedTuple):
     batch_size: int
 
 
-def is_decoders_fault(error: Line) -> bool:
-    return error["by_decoder"]
-
-
 def commonest(setups: Iterable[Setup]) -> Setup | None:
     """Of two that are equally common, the one that comes last."""
     counts = Counter(reversed(list(setups)))
@@ -66,9 +62,10 @@ class RunData:
         tried = list(takewhile(lambda id: id in stored or id in errors, order))
         gen_length = run.manifest["config"]["gen_length"]
         samples = {id: with_ended(stored[id], gen_length) for id in tried if id in stored}
-        failed = {id: errors[id] for id in tried if id in errors and is_decoders_fault(errors[id])}
+        failed = {id: errors[id] for id in tried if id in errors and errors[id]["by_decoder"]}
 
-        outcomes, traces = run.read(VERDICTS), run.read(TRACES)
+        outcomes = run.read(VERDICTS)
+        traces = run.read(TRACES)
         graded = list(takewhile(lambda id: id in outcomes or id in errors, tried))
         outcomes = {id: outcomes[id] for id in graded if id in samples}
         verdicts = {id: line for id, line in outcomes.items() if "error" not in line}

@@ -2,22 +2,21 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from statistics import median_low
 
 from dllm_bench.engine.stalls import SHORTEST_STALL, Timing, excess_seconds
 from dllm_bench.metrics.run_data import RunData, commonest
-from dllm_bench.store.folder import RunFolder
 from dllm_bench.store.jsonl import Line
+from dllm_bench.store.migration import took_turns_without_ids
 
 DEVICE_CLOCK = "device_seconds"
 WALL_CLOCK = "decode_seconds"
 CLOCK_NAMES = {DEVICE_CLOCK: "device", WALL_CLOCK: "wall"}
 SLOW_ITEM_FACTOR = 2
-LEAST_STALLED_SHARE = 0.05  # of an item's time
+MIN_STALLED_SHARE = 0.05  # of an item's time
 # A ratio rests on the answers that were timed in turn, if they are this many or this share.
-FEWEST_IN_TURN, LEAST_SHARE_IN_TURN = 8, 0.4
-OPENED_TOGETHER_SECONDS = 2
+FEWEST_IN_TURN = 8
+MIN_SHARE_IN_TURN = 0.4
 
 
 def stalled_keys(samples: Mapping[str, Line], is_timed: bool = True) -> list[str]:
@@ -31,8 +30,8 @@ def stalled_keys(samples: Mapping[str, Line], is_timed: bool = True) -> list[str
     least = SHORTEST_STALL if is_timed else 0.0
     return [
         key
-        for key, timing, whole, own in zip(samples, timings, as_a_whole, in_passes, strict=True)
-        if whole or own - usual > max(least, usual, LEAST_STALLED_SHARE * timing.seconds)
+        for key, timing, whole, passes in zip(samples, timings, as_a_whole, in_passes, strict=True)
+        if whole or passes - usual > max(least, usual, MIN_STALLED_SHARE * timing.seconds)
     ]
 
 
@@ -42,19 +41,13 @@ def pass_clock(timings: Iterable[Line]) -> str:
     return DEVICE_CLOCK if has_device_clock and all(has_device_clock) else WALL_CLOCK
 
 
-def were_opened_together(runs: Sequence[RunData | RunFolder]) -> bool:
-    times = [datetime.fromisoformat(run.manifest["created"]) for run in runs]
-    return (max(times) - min(times)).total_seconds() <= OPENED_TOGETHER_SECONDS
-
-
 def turns_in_common(runs: Sequence[RunData], key: str) -> list[str | None]:
     """The ids of the turns that the runs took on one answer, under one setup, oldest first."""
     ids = []
     for id in runs[0].turns[key]:
         if not all(id in run.turns[key] for run in runs):
             continue
-        # Samples from before the id was stored are judged by when their runs began.
-        if id is None and not were_opened_together(runs):
+        if id is None and not took_turns_without_ids([run.manifest for run in runs]):
             continue
         if len({run.setup_of(run.turns[key][id]) for run in runs}) == 1:
             ids.append(id)
@@ -71,7 +64,8 @@ def timings_in_turn(runs: Sequence[RunData], keys: Collection[str]) -> list[dict
 
     A run that failed an answer has no timing of it, and does not keep the others from theirs.
     """
-    last_turns, setups = {}, {}
+    last_turns = {}
+    setups = {}
     for key in keys:
         answered = [run for run in runs if key in run.turns]
         ids = turns_in_common(answered, key) if answered else []
@@ -101,11 +95,11 @@ def shared_timings(runs: Sequence[RunData], keys: Collection[str]) -> SharedTimi
     """Timings taken in turn, if there are enough; else those of the setup that the runs share."""
 
     def shared(timings: list[dict[str, Line]], is_in_turn: bool) -> SharedTimings | None:
-        timed = [run.with_samples(own) for run, own in zip(runs, timings, strict=True)]
+        timed = [run.with_samples(lines) for run, lines in zip(runs, timings, strict=True)]
         return SharedTimings(timed, is_in_turn) if all(timings) else None
 
     in_turn = shared(timings_in_turn(runs, keys), is_in_turn=True)
-    if in_turn and len(in_turn.keys) >= min(FEWEST_IN_TURN, LEAST_SHARE_IN_TURN * len(keys)):
+    if in_turn and len(in_turn.keys) >= min(FEWEST_IN_TURN, MIN_SHARE_IN_TURN * len(keys)):
         return in_turn
     if len({run.setup for run in runs}) > 1:
         return in_turn

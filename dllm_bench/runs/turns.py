@@ -16,12 +16,12 @@ from dllm_bench.engine.results import Prompt
 from dllm_bench.errors import BenchError
 from dllm_bench.hashing import digest
 from dllm_bench.metrics.baselines import Baselines
-from dllm_bench.metrics.timing import were_opened_together
 from dllm_bench.runs.decoding import prompt_hash
 from dllm_bench.runs.manifest import manifest_for
 from dllm_bench.runs.plan import Planner
 from dllm_bench.runs.run_plan import InTurn, RunPlan
 from dllm_bench.store.folder import ERRORS, RunFolder
+from dllm_bench.store.migration import took_turns_without_ids
 
 logger = logging.getLogger(__name__)
 MAX_TIMED_AGAIN = 64  # items; enough for a ratio, and as many as a paper's table times
@@ -120,8 +120,8 @@ class StoredTurns:
 
 def took_turns(runs: list[StoredTurns], prompt: Prompt) -> bool:
     shared = set.intersection(*(run.timing_ids(prompt) for run in runs))
-    if shared == {None}:  # none of these timings has an id
-        return were_opened_together([run.folder for run in runs])
+    if shared == {None}:
+        return took_turns_without_ids([run.folder.manifest for run in runs])
     return bool(shared)
 
 

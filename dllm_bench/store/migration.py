@@ -4,12 +4,16 @@ Two releases wrote version 1. The files of claims, frontiers and routers still h
 """
 
 import re
+from collections.abc import Collection
+from datetime import datetime
+from pathlib import Path
 from typing import Any, Protocol
 
 from dllm_bench.hashing import digest
 from dllm_bench.store.jsonl import Line
 
 Manifest = dict[str, Any]
+OPENED_TOGETHER_SECONDS = 2
 FIRST_RELEASE = "the first release"
 SECOND_RELEASE = "0.1.0"
 ADDED_TO_MANIFEST: Manifest = {"data_revision": None, "display": {}, "sources": []}
@@ -79,6 +83,22 @@ def with_ended(sample: Line, gen_length: int) -> Line:
     """Without `ended`, an answer is taken to have ended unless it fills all that was written."""
     ended = sample["answer_tokens"] < min(gen_length, sample["committed_tokens"])
     return {"ended": ended} | sample
+
+
+def took_turns_without_ids(manifests: list[Manifest]) -> bool:
+    """The first release gave its turns no id, so it is judged by when the runs began."""
+    times = [datetime.fromisoformat(manifest["created"]) for manifest in manifests]
+    return (max(times) - min(times)).total_seconds() <= OPENED_TOGETHER_SECONDS
+
+
+def is_replayable(arrays: Collection[str]) -> bool:
+    """The first release's earliest traces lack the text of their tokens."""
+    return {"token_ids", "answer_tokens", "text", "piece_ids", "pieces"} <= set(arrays)
+
+
+def shared_frontier_files(root: Path) -> list[Path]:
+    """The second release kept all the frontiers of a folder in one file of the same form."""
+    return sorted(root.rglob("frontier.json"))
 
 
 def upgraded_error(error: Line) -> Line:

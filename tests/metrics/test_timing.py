@@ -32,7 +32,7 @@ class FakeClock:
 def clock(monkeypatch, tiny):
     clock, script = FakeClock(), answering(tiny, lambda prompt: "1234", 8)
     use_in_runs(monkeypatch, scripted(tiny, lambda tokens: clock.tick() or script(tokens)))
-    for module in ("engine.loop", "models.clock"):
+    for module in ("engine.loop", "models.devices.clock"):
         monkeypatch.setattr(f"dllm_bench.{module}.perf_counter", clock)
     return clock
 

@@ -10,7 +10,6 @@ from dllm_bench.options import Options
 from dllm_bench.store.files import write_file
 
 SUFFIX = ".frontier.json"
-SHARED_FILE = "frontier.json"  # earlier releases kept all of a folder's frontiers in it
 
 
 class Setting(Options):

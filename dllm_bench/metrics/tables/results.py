@@ -44,9 +44,6 @@ class Result:
     cell: Cell
     status: str  # the status of its runs, or `not run`
     values: dict[str, Estimate] = field(default_factory=dict)  # by the measure's name
-    contrasts: dict[str, Contrast] = field(default_factory=dict)  # from which a mean is taken
-    mcnemar_p: float | None = None
-    data_set: str = ""  # the name of its task's config file
     facts: dict[str, Any] = field(default_factory=dict)  # counts and conditions
     curve: list[dict[str, Any]] = field(default_factory=list)
     is_timed_apart: bool = False  # whether it and its baseline were not timed side by side
@@ -58,6 +55,9 @@ class Result:
     unlike: dict[Aspect, str] = field(default_factory=dict)  # why it is not compared with baseline
     remarks: list[str] = field(default_factory=list)
     is_partial: bool = False  # whether some item that was asked for is still to be done
+    contrasts: dict[str, Contrast] = field(default_factory=dict)  # from which a mean is taken
+    mcnemar_p: float | None = None
+    data_set: str = ""  # the name of its task's config file
 
     def add(self, name: str, found: Measurement | None) -> None:
         if found:

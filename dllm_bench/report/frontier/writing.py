@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from dllm_bench.errors import StorageError
-from dllm_bench.metrics.frontier.layout import SHARED_FILE, SUFFIX, FrontierLayout, PanelLayout
+from dllm_bench.metrics.frontier.layout import SUFFIX, FrontierLayout, PanelLayout
 from dllm_bench.metrics.frontier.results import PanelResult, measure_panel
 from dllm_bench.report.figures import SavedFigure
 from dllm_bench.report.figures.frontier import write_frontier_figures
@@ -15,6 +15,7 @@ from dllm_bench.report.files import csv_text, write_tables
 from dllm_bench.report.frontier import tables, wording
 from dllm_bench.report.tables.markup import Table, markdown_text, to_markdown
 from dllm_bench.store.files import read_versioned, write_file
+from dllm_bench.store.migration import shared_frontier_files
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +40,9 @@ def write_panel(panel: PanelResult, root: Path, taken: set[str]) -> FrontierSect
     name = f"frontier-{panel.layout.name}"
     if name in taken:  # the same model and task, under other conditions or in another folder
         name += f"-{len(taken)}"
-    decoders, settings, figures = tables.decoders_table(panel), None, []
+    decoders = tables.decoders_table(panel)
+    settings = None
+    figures = []
     if any(curve.points for curve in panel.curves):
         settings = tables.settings_table(panel)
         frame = pd.DataFrame(tables.setting_records(panel))
@@ -50,9 +53,10 @@ def write_panel(panel: PanelResult, root: Path, taken: set[str]) -> FrontierSect
 
 def read_panels(root: Path) -> tuple[list[tuple[PanelLayout, Path, float]], int]:
     """Each frontier with its folder and tolerance, and the number of unreadable files."""
-    panels, unreadable = [], 0
+    panels = []
+    unreadable = 0
     baselines: set[Path] = set()
-    for file in [*sorted(root.rglob(f"*{SUFFIX}")), *sorted(root.rglob(SHARED_FILE))]:
+    for file in [*sorted(root.rglob(f"*{SUFFIX}")), *shared_frontier_files(root)]:
         try:
             layout = read_versioned(file, FrontierLayout, made_by="frontier")
         except StorageError as error:
@@ -60,11 +64,11 @@ def read_panels(root: Path) -> tuple[list[tuple[PanelLayout, Path, float]], int]
             unreadable += 1
             continue
         for panel in layout.panels:
-            own = {file.parent / run for run in panel.baseline_runs}
-            # A frontier of the shared file that was run again has a file of its own.
-            if file.name != SHARED_FILE or own.isdisjoint(baselines):
+            runs = {file.parent / run for run in panel.baseline_runs}
+            # A frontier's own file replaces its entry in a shared one.
+            if file.name.endswith(SUFFIX) or runs.isdisjoint(baselines):
                 panels.append((panel, file.parent, layout.tolerance))
-            baselines |= own
+            baselines |= runs
     return panels, unreadable
 
 

@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 
 from dllm_bench.engine.results import UNSEEN
 from dllm_bench.errors import StorageError, first_line
+from dllm_bench.store.migration import is_replayable
 from dllm_bench.words import counted
 
 OPEN = -1  # in a canvas
-NEEDED = "top_token entropy commit_pass token_ids answer_tokens text piece_ids pieces"
-END, HOLE, PART = "∎", "░", "◌"  # the end token, an open position, and a part of a character
+END = "∎"
+HOLE = "░"  # an open position
+PART = "◌"  # a part of a character
 NO_TEXT = "\ufffd"
 # A token's piece keeps the bytes that are only part of a character as `surrogateescape` does.
 ENDS_INSIDE_CHARACTER = re.compile("[\udc80-\udcff]\\Z")
@@ -28,10 +30,10 @@ Flags = NDArray[np.bool_]
 
 
 def read_trace(file: Path) -> dict[str, np.ndarray] | None:
-    """None for an older trace, which was stored without the text of its tokens."""
+    """None if the trace lacks the text of its tokens."""
     try:
         with np.load(file) as arrays:
-            return dict(arrays) if arrays.keys() >= set(NEEDED.split()) else None
+            return dict(arrays) if is_replayable(arrays.files) else None
     except (OSError, ValueError, EOFError, BadZipFile, ZlibError) as error:
         raise StorageError(f"The trace {file} cannot be read ({first_line(error)}).") from None
 
@@ -60,9 +62,11 @@ def before_each_pass(rows: Tokens) -> Tokens:
 
 def canvas_by_pass(arrays: Mapping[str, np.ndarray]) -> Tokens:
     """A trace without a canvas is of a decoder that never changes a committed token."""
-    if (stored := arrays.get("canvas")) is not None and stored.ndim == 2:
+    stored = arrays.get("canvas")
+    if stored is not None and stored.ndim == 2:
         return stored
-    commit_pass, passes = arrays["commit_pass"], np.arange(len(arrays["top_token"]))[:, None]
+    commit_pass = arrays["commit_pass"]
+    passes = np.arange(len(arrays["top_token"]))[:, None]
     return np.where((commit_pass != UNSEEN) & (commit_pass <= passes), arrays["token_ids"], OPEN)
 
 
@@ -84,7 +88,8 @@ class Replay:
     def of(
         cls, label: str, arrays: Mapping[str, np.ndarray], correct: bool | None, note: str = ""
     ) -> Self:
-        length, top = int(arrays["answer_tokens"]), arrays["top_token"]
+        length = int(arrays["answer_tokens"])
+        top = arrays["top_token"]
         canvas = canvas_by_pass(arrays)[:, : length + 1]
         changing = np.flatnonzero((canvas != before_each_pass(canvas)).any(axis=1))
         kept = np.s_[: changing.max(initial=0) + 1, : length + 1]
@@ -105,8 +110,10 @@ class Replay:
     @cached_property
     def events(self) -> dict[str, Flags]:
         """Where each thing happened, by pass and position."""
-        before, after = self.canvas_before, self.canvas
-        top, top_before = self.top_token, before_each_pass(self.top_token)
+        before = self.canvas_before
+        after = self.canvas
+        top = self.top_token
+        top_before = before_each_pass(self.top_token)
         return {
             "committed": (before == OPEN) & (after != OPEN),
             "flipped": (top != UNSEEN) & (top_before != UNSEEN) & (top != top_before),
@@ -123,14 +130,14 @@ class Replay:
 
     @property
     def spells_answer(self) -> bool:
-        """Whether the last canvas reads as the answer. An older trace lacks its tokens' bytes."""
+        """Whether the last canvas reads as the answer. It cannot, if its pieces lack bytes."""
         return joined(map(self.piece, self.canvas[-1, : self.answer_tokens])) == self.text
 
     def to_json(self) -> dict[str, Any]:
         def changes(rows: Tokens) -> list[list[list[int]]]:
             """Each pass lists only the positions that it changed."""
             return [
-                [[at, int(row[at])] for at in np.flatnonzero(row != before).tolist()]
+                [[int(index), int(row[index])] for index in np.flatnonzero(row != before)]
                 for row, before in zip(rows, before_each_pass(rows), strict=True)
             ]
 
