@@ -24,13 +24,17 @@ def is_machine_fault(error: BaseException) -> bool:
 
 
 def model_failure(error: Exception, batch: int) -> DecodeError:
+    cause = explain(error)
     if is_out_of_memory(error):
-        what = "Out of memory even at batch size 1"
+        message = f"Out of memory even at batch size 1: {cause}."
     elif batch > 1:
-        what = f"The model failed on a batch of {batch}"
+        message = (
+            f"The model failed on a batch of {batch}: {cause}. "
+            "With batch_size=1, no item fails because of another."
+        )
     else:
-        what = "The model failed"
-    return DecodeError(f"{what}: {explain(error)}.", traceback="".join(format_exception(error)))
+        message = f"The model failed: {cause}."
+    return DecodeError(message, traceback="".join(format_exception(error)))
 
 
 def described(error: BaseException) -> str:
