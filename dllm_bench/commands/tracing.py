@@ -19,6 +19,7 @@ from dllm_bench.models.loading import ModelLoader
 from dllm_bench.models.model import Model
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.runs.decoding import trace_record
+from dllm_bench.runs.stored_runs import stored_decoder
 from dllm_bench.store.folder import ITEMS, RunFolder
 
 
@@ -63,7 +64,7 @@ def trace_stored(run: RunFolder, id: str) -> Traced:
         # The run's own GPU may not exist on this machine.
         device = "cpu" if config["model"]["device"] == "cpu" else "auto"
         loader = ModelLoader(build("model", config["model"], ModelSpec, {"device": device}))
-        decoder = build("decoder", config["decoder"], BaseDecoder, {})
+        decoder = stored_decoder(run)
         settings = EngineSettings.checked({key: config[key] for key in EngineSettings.model_fields})
         prompt = checked_prompt(loader, decoder, settings, run.read(ITEMS)[id]["prompt"], id)
         return trace(loader.load(), decoder, settings, prompt)

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
+from dllm_bench.config.pairs import decoder_class
+from dllm_bench.engine.decoder import BaseDecoder
 from dllm_bench.errors import StorageError
 from dllm_bench.hashing import digest
 from dllm_bench.models.sources.checkpoint import Checkpoint
@@ -39,6 +41,13 @@ class ModelLabel(NamedTuple):
 def label_of(manifest: Manifest) -> ModelLabel:
     conditions = manifest["identity"]["conditions"]
     return ModelLabel(conditions["model"], conditions["model_revision"])
+
+
+def stored_decoder(run: RunFolder) -> BaseDecoder:
+    """Its class comes from the user's config, since a stored run never chooses code to import."""
+    options = dict(run.manifest["config"]["decoder"])
+    del options["_target_"]
+    return decoder_class(run.manifest["names"]["decoder"]).checked(options, "decoder.")
 
 
 def has_options(stored: dict[str, Any], wanted: dict[str, Any], owner: Options) -> bool:

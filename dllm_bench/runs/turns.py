@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dllm_bench.config.pairs import decoder_class
 from dllm_bench.config.spec import side_by_side
 from dllm_bench.engine.results import Prompt
 from dllm_bench.errors import BenchError
@@ -20,6 +19,7 @@ from dllm_bench.runs.decoding import prompt_hash
 from dllm_bench.runs.manifest import manifest_for
 from dllm_bench.runs.plan import Planner
 from dllm_bench.runs.run_plan import InTurn, RunPlan
+from dllm_bench.runs.stored_runs import stored_decoder
 from dllm_bench.store.folder import ERRORS, RunFolder
 from dllm_bench.store.migration import took_turns_without_ids
 
@@ -75,12 +75,9 @@ def in_turn_with_baselines(plans: list[RunPlan], planner: Planner) -> list[RunPl
 
 
 def plan_stored_baseline(baseline: RunFolder, beside: RunPlan, planner: Planner) -> RunPlan | None:
-    """The class comes from the user's config, since a stored run never chooses code to import."""
     names = baseline.manifest["names"]
-    options = dict(baseline.manifest["config"]["decoder"])
-    del options["_target_"]
     try:
-        decoder = decoder_class(names["decoder"]).checked(options, "decoder.")
+        decoder = stored_decoder(baseline)
         plan = planner.plan(replace(beside.spec, names=names, decoder=decoder))
     except BenchError as error:
         cause = str(error)

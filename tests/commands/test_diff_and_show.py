@@ -183,3 +183,14 @@ load_results({str(FORMATS)!r}, items=True), load_results({str(FORMATS)!r})
 runs = {[str(VANILLA), str(LSP)]}
 sys.exit(cli.main(["diff", *runs]) or cli.main(["show", *runs]) or "torch" in sys.modules)"""
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 0
+
+
+def test_show_imports_no_code_that_a_stored_run_names(bench, tmp_path, monkeypatch):
+    bench.run("task=sudoku", "limit=1")
+    (tmp_path / "planted.py").write_text("raise SystemExit('the planted module was imported')\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    file = bench.folder / "run.json"
+    file.write_text(file.read_text().replace("dllm_bench.decoders.fast_dllm.", "planted."))
+    outcome = bench.call("show", bench.folder, f"output_dir={bench.root}")
+    assert outcome.status == 0, outcome.err
+    assert "decoded again" in outcome.err
