@@ -89,7 +89,8 @@ def test_a_capture_that_fails_later_starts_the_items_in_flight_again(family, mon
     model, capture = load(), graphs.CudaGraphs.capture
     attempts = iter([capture, raising(RuntimeError("not permitted"))])
     monkeypatch.setattr(graphs.CudaGraphs, "capture", lambda *given: next(attempts)(*given))
-    assert paths_of(model) == {"static+compiled"}
+    # A batched run rations its captures, so an item could end before the second one.
+    assert paths_of(model, batch_size=1) == {"static+compiled"}
     assert caplog.text.count("Capturing a CUDA graph failed") == 1
 
 
