@@ -66,7 +66,7 @@ def write_sweep_run(root, name, decoder, right=(1,) * 10, options=None, manifest
     folder = root / "runs/sweep" / name
     write_run(folder, "sudoku", right, **sample)
     content = json.loads((folder / "run.json").read_text())
-    usual = {"temperature": 0.0, "block_length": 32}
+    usual = {"_target_": f"made_up.{decoder}", "temperature": 0.0, "block_length": 32}
     if decoder == "vanilla":
         usual["tokens_per_step"] = 1
     values = {

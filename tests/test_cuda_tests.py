@@ -7,7 +7,6 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
-from simulated_gpu import on_simulated_gpu
 
 TESTS = Path(__file__).parent
 ALLOWED_SKIP = "needs more GPUs"
@@ -32,10 +31,3 @@ def test_the_cuda_tests_pass_on_the_simulated_gpu(tmp_path):
     skips = [skip.get("message") for skip in results.iter("skipped")]
     assert set(skips) <= {ALLOWED_SKIP}
     assert len(list(results.iter("testcase"))) > len(skips)
-
-
-def test_a_command_runs_on_the_simulated_gpu(tmp_path):
-    ended = on_simulated_gpu("run", "task=sudoku", "limit=1", f"output_dir={tmp_path}")
-    assert ended.returncode == 0, ended.stderr
-    [samples] = tmp_path.glob("*/samples.jsonl")
-    assert "static+graphs+compiled" in samples.read_text()

@@ -158,7 +158,7 @@ def test_the_column_that_compares_a_decoder_with_itself_says_so(tmp_path):
     assert "stop_at_eos" not in table.protocol and "builtin:" not in table.protocol
 
 
-def test_speeds_and_flip_rates_have_bootstrap_intervals(tmp_path):
+def test_on_many_items_speeds_and_flip_rates_have_about_the_bootstraps_intervals(tmp_path):
     counts = np.random.default_rng(0).integers(1, 20, 200)
 
     def vary(log, *keys):

@@ -70,7 +70,7 @@ def test_a_users_paper_gets_verdicts(bench, tmp_path, no_figures):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"metric": "pases"}, "Unknown metric 'pases'. Did you mean passes"),
+        ({"metric": "pases"}, "Unknown measure 'pases'. Did you mean passes"),
         ({"method": "Quick"}, "Unknown method 'Quick'"),
         ({"against": "Slo"}, "Unknown method 'Slo'"),
         ({"table": "table2"}, "Unknown table 'table2'"),

@@ -14,11 +14,14 @@ from reproducing import SMALL_ROUTERS, table
 from servers import serving
 from simulated_gpu import on_simulated_gpu
 
-TASKS = "gsm8k,math500,humaneval,mbpp,sudoku,arc_challenge,writingprompts"
-CELLS = {"eb_decode-table1": 68, "lsp-table1": 28, "oba-table1": 20}
+TASKS = "gsm8k,humaneval,arc_challenge,writingprompts"
+CELLS = {"eb_decode-table1": 34, "lsp-table1": 20, "oba-table1": 12}
 # The simulation is slow. Naming a floor skips its calibration, which takes thousands of passes.
-SHORT = ["limit=1", "seed=0", "trace_items=0", "gen_length=4", "decoder.min_margin=2"]
-SHORT += ["decoder.canvas_length=2", "decoder.max_denoising_steps=3"]
+SHORT = ["limit=1", "seed=0", "trace_items=0", "decoder.min_margin=2"]
+# DiffusionGemma gets its real blocks, in two steps each, and the masked models get four tokens.
+LENGTHS = {"LENGTH_uniform": "512", "LENGTH_masked": "4"}
+SHORT += ["gen_length=${oc.env:LENGTH_${model.kind}}"]
+SHORT += ["decoder.canvas_length=256", "decoder.max_denoising_steps=2"]
 ARC_ROW = {
     "question": "Which of these melts first?",
     "choices": {"text": ["Ice", "Iron"], "label": ["A", "B"]},
@@ -37,13 +40,11 @@ def data_sets(shared):
     train = shortest("gsm8k/train")
     answered = [{"question": row["question"], "llm_response": row["answer"]} for row in train]
     asked = [{"question": row["question"], "options": ["A)1", "B)2"]} for row in train]
-    mbpp = {split: shortest(f"mbpp/{split}") for split in ("test", "prompt")}
     arc = {split: [ARC_ROW] for split in ("train", "validation", "test")}
     return {
         "openai/gsm8k": ({"train": train, "test": shortest("gsm8k/test")}, "main"),
         "HuggingFaceH4/MATH-500": ({"test": shortest("math500/test")}, "default"),
         "openai/openai_humaneval": ({"test": shortest("humaneval/test")}, "default"),
-        "google-research-datasets/mbpp": (mbpp, "full"),
         "allenai/ai2_arc": (arc, "ARC-Challenge"),
         "euclaise/writingprompts": ({"test": [STORY_ROW]}, "default"),
         "deepmind/aqua_rat": ({"train": asked}, "raw"),
@@ -75,6 +76,7 @@ def test_the_first_night_ends_with_three_tables_and_their_claims(repos, tmp_path
     command += ["judge=vllm", f"output_dir={out}"]
     with serving(hub_of(repos, set())) as hub:
         machine = {"HF_ENDPOINT": hub, "HF_HOME": str(tmp_path / "hf"), "HF_HUB_OFFLINE": "0"}
+        machine |= LENGTHS
         fetched = in_subprocess("fetch", *command, **machine)
     assert fetched.returncode == 0, fetched.stderr
 

@@ -98,8 +98,8 @@ def test_seeds_are_pooled_and_tasks_weigh_equally(bench, tmp_path, no_figures):
     assert reproduce(bench, "-cd", tmp_path, *overrides).status == 0
     rows = table(bench.root, "ours-table1").set_index("task")
     assert rows.loc["S", ["n", "seeds", "answers_compared"]].tolist() == [3, 2, 6]
-    for column in ("accuracy", "tpf"):
-        assert rows[column]["Mean"] == pytest.approx(rows[column][["S", "C"]].mean())
+    assert rows["accuracy"]["Mean"] == pytest.approx(rows["accuracy"][["S", "C"]].mean())
+    assert rows["tpf"]["Mean"] == pytest.approx(rows["tpf"][["S", "C"]].prod() ** 0.5)
 
 
 @pytest.mark.parametrize("content", ["{", '{"format_version": 99}', '{"format_version": 1}'])

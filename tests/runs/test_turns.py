@@ -51,6 +51,7 @@ def decodes(monkeypatch, tiny):
             Engine.add(made, prompt)
 
         made.add = add
+        made.warm_up = lambda prompt: None  # which would count as a decode
         return made
 
     def timed(*arguments):
