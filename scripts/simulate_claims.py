@@ -133,7 +133,7 @@ def routers(random: Generator, items: int, lead: int) -> list[Comparison]:
 def overlapping(random: Generator, items: int, alphas: list[float], r: float) -> list[Counts]:
     """Methods whose passes follow OBA's recurrence, and then their baseline."""
     blocks = np.minimum(random.geometric(0.4, items), MAX_BLOCKS)
-    reached = 1.0 * (np.arange(blocks.max()) < blocks[:, None])
+    reached = (np.arange(blocks.max()) < blocks[:, None]).astype(float)
     difficulty = 12 * noise(random, items, 0.3)
     sides: list[Counts] = []
     for alpha, cost in [*((alpha, r) for alpha in alphas), (0, 1)]:

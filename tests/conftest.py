@@ -3,9 +3,11 @@ import ipaddress
 import os
 import shutil
 import socket
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import HealthCheck, settings
 
 # Before any Hugging Face import; child processes inherit these too.
@@ -26,6 +28,7 @@ SHARED = Path(os.environ.get("DLLM_BENCH_TEST_DATA", Path(__file__).parents[2] /
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk all that torch and transformers imported
+    gc.set_threshold(20_000)  # Hydra makes many small objects for each command
 
 
 def pytest_addoption(parser):
@@ -80,6 +83,26 @@ def working_tree_as_shipped(tmp_path_factory):
     shipped_code.record_hashes(file)
     os.environ[shipped_code.HASHES_VARIABLE] = str(file)
     shipped_code.shipped_hashes.cache_clear()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def each_config_parsed_once():
+    """Hydra parses the same few dozen files for every command, which is slow in pure Python."""
+    load = yaml.load
+    parsed = {}
+
+    def load_once(stream, Loader):
+        if Loader.__name__ != "OmegaConfLoader" or not hasattr(stream, "seek"):
+            return load(stream, Loader)
+        text = stream.read()
+        stream.seek(0)
+        if text not in parsed:
+            parsed[text] = load(stream, Loader)
+        return deepcopy(parsed[text])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(yaml, "load", load_once)
+        yield
 
 
 @pytest.fixture(autouse=True)
