@@ -107,6 +107,21 @@ def about_turns(pair: Pairing) -> list[str]:
     ]
 
 
+def about_own_timings(pair: Pairing) -> list[str]:
+    """A run's own speed is from its last timing, and a baseline is timed again for each new row."""
+    if not pair.baseline or not pair.timings or not pair.timings.is_in_turn:
+        return []
+    ours = pair.run.timings
+    theirs = pair.baseline.timings
+    in_both = ours.keys() & theirs.keys()
+    if all(ours[key].get("timing_id") == theirs[key].get("timing_id") for key in in_both):
+        return []
+    return [
+        "Its TPS and the baseline's were measured at different times. Compare them by the "
+        "speed-up, which was timed in turn."
+    ]
+
+
 def remark_notes(remarks: Iterable[tuple[str, str]]) -> list[str]:
     """From pairs of a row's name and a remark. Each remark is given once, after its rows."""
     names_by_remark = defaultdict(list)

@@ -93,6 +93,7 @@ def summary_row(
         baseline = pairing.baseline.manifest["names"]["decoder"]
         notes += remarks.about_likeness(remarks.reasons_unlike(pairing, pairing), baseline)
         notes += remarks.about_turns(pairing)
+        notes += remarks.about_own_timings(pairing)
     elif nearest:
         notes += remarks.about_missing_baseline(data, RunData.read(nearest))
     return row | {"notes": " ".join(notes)}

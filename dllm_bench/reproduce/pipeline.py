@@ -93,13 +93,30 @@ class Pipeline:
         try:
             self._complete(main or others)
             if main and others:
-                if not self._budget.seconds_left and self._has_work(others):
+                last = self._timed_again_by(others, main) + others
+                if not self._budget.seconds_left and self._has_work(last):
                     raise OutOfTime
-                self._complete(others)
+                self._complete(last)
         except OutOfTime:
             time_up = self._budget.time_up_text(self._next_step_seconds)
         self._note_failures(self._workers.judge.finish(self._budget.seconds_left))
         return self._conclude(self._report(), time_up)
+
+    def _timed_again_by(
+        self, ablations: list[PlannedCell], main: list[PlannedCell]
+    ) -> list[PlannedCell]:
+        """The main cells on each model and task where an ablation shares a run.
+
+        The shared runs are timed again with the ablation. If the rows beside them were not, one
+        column of TPS would mix the machine's speeds at two different hours.
+        """
+
+        def paths(cell: PlannedCell) -> set[Path]:
+            return {plan.path for plan in self._plans.get(cell, [])}
+
+        in_ablations = {path for cell in ablations for path in paths(cell)}
+        models_and_tasks = {cell.cell.key[:2] for cell in main if paths(cell) & in_ablations}
+        return [cell for cell in main if cell.cell.key[:2] in models_and_tasks]
 
     def _has_work(self, cells: list[PlannedCell]) -> bool:
         rounds = Rounds(self._plans_in_turn(cells), self._workers, self._budget)

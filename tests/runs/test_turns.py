@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from commandline import read_jsonl
-from reproducing import LSP, reproduce
+from reproducing import LSP, reproduce, table
 from scripted import answering, scripted, use_in_runs
 
 from dllm_bench.engine.loop import Engine
@@ -161,8 +161,8 @@ def test_a_baseline_that_another_process_holds_stops_nothing(bench, decodes):
     assert items_in_turn(*bench.folders) == 3
 
 
-def speed_runs(root, table):
-    cells = json.loads((root / f"lsp-{table}-tiny.grid.json").read_text())["cells"]
+def speed_runs(root, name):
+    cells = json.loads((root / f"lsp-{name}-tiny.grid.json").read_text())["cells"]
     return {cell["method"]: root / cell["speed_runs"][0] for cell in cells}
 
 
@@ -171,13 +171,25 @@ def test_ablations_and_added_rows_are_timed_in_turn_with_what_they_share(
 ):
     command = [*LSP, "gen_length=8", "limit=1", "trace_items=0"]
     assert reproduce(bench, *command, "table=all").status == 0
-    for table in ("table1", "ablations"):
-        assert items_in_turn(*speed_runs(bench.root, table).values()) == 1
+    for name in ("table1", "ablations"):
+        assert items_in_turn(*speed_runs(bench.root, name).values()) == 1
     decodes.take()
     assert reproduce(bench, *command, "add=fast_dllm").status == 0
     assert sorted(decodes.take()) == ["FastDllm", "FastDllm", "Vanilla"]
     runs = speed_runs(bench.root, "table1")
     assert [items_in_turn(runs["Full"], runs[row]) for row in ("LSP", "fast_dllm")] == [1, 1]
+    notes = (bench.root / "tables/lsp-table1-tiny.md").read_text("utf-8").splitlines()
+    [note] = {note for note in notes if "measured at different times" in note}
+    assert "LSP" in note
+    assert "fast_dllm" not in note
+
+
+def test_a_main_tables_tps_still_compare_after_its_ablations(bench, no_figures):
+    command = ["paper=oba", "scale=tiny", "table=all", "seed=0", "limit=1", "trace_items=0"]
+    assert reproduce(bench, *command).status == 0
+    rows = table(bench.root, "oba-table1-tiny")
+    over_native = rows["tps"] / rows["tps"][0]
+    assert over_native.tolist() == pytest.approx(rows["speedup"].tolist(), rel=1e-3)
 
 
 @pytest.fixture

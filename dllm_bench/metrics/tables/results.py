@@ -222,6 +222,7 @@ def measure_cell(
         row.unlike = remarks.reasons_unlike(speeds, scores)
         row.remarks += remarks.about_likeness(row.unlike, str(cell.baseline))
         row.remarks += remarks.about_turns(speeds)
+        row.remarks += remarks.about_own_timings(speeds)
     return row
 
 
