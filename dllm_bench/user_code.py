@@ -167,6 +167,17 @@ def can_import_again(module: str) -> bool:
     return not is_ours(module) or module.startswith("dllm_bench.decoders.")
 
 
+def stale_modules(sources: dict[str, Source]) -> set[str]:
+    """Shipped modules stay loaded, so that their classes stay the same, unless they use an edit."""
+    own = {name for name, source in sources.items() if source.is_edited or not is_shipped(*source)}
+    for module in sources.keys() - own:
+        package = module.rpartition(".")[0]
+        for imported in imports_to_follow(sources[module], package):
+            if imported in own or imported.rpartition(".")[0] in own:
+                return set(sources)
+    return own
+
+
 def import_target(target: str) -> Any:
     """The object at a dotted path. A class whose files were edited is imported afresh."""
     module, _, name = target.rpartition(".")
@@ -175,7 +186,8 @@ def import_target(target: str) -> Any:
     sources = {key: source for key, source in sources.items() if can_import_again(key)}
     if not any(source.is_edited for source in sources.values()):
         return found
-    for stale, source in sources.items():
+    for stale in stale_modules(sources):
+        source = sources[stale]
         forget(stale)
         IMPORTED.pop(source.path, None)
         # Python trusts its bytecode if the file keeps its size and its time to the second.

@@ -14,9 +14,10 @@ import dllm_bench.decoders
 from dllm_bench import load_task, shipped_code
 from dllm_bench.config.sweep import resolve_runs
 from dllm_bench.runs.plan import plan_runs
-from dllm_bench.user_code import code_hash
+from dllm_bench.user_code import code_hash, import_target
 
 QUICK = ("task=sudoku", "limit=1")
+
 MINE = """from dllm_bench.decoders.fast_dllm import FastDllm
 
 
@@ -127,6 +128,7 @@ def test_each_version_of_a_decoder_keeps_its_source(bench, own, monkeypatch, mod
     (own / "decoder").mkdir()
     (own / "decoder/mine.yaml").write_text(f"_target_: {module}.Mine\n")
     versions = [MINE, MINE.replace("0.9", "0.1")]
+    base = import_target("dllm_bench.decoders.fast_dllm.FastDllm")
     for version in versions:
         (own / "mine.py").write_text(version)
         bench.run("-cd", own, "decoder=mine", *QUICK)
@@ -135,6 +137,7 @@ def test_each_version_of_a_decoder_keeps_its_source(bench, own, monkeypatch, mod
     copy = f"source/{module.replace('.', '/')}.py"
     assert [(each / copy).read_text() for each in oldest_first] == versions
     assert manifests[oldest_first[1]]["config"]["decoder"]["threshold"] == 0.1
+    assert issubclass(import_target(f"{module}.Mine"), base)  # the shipped class was not reloaded
 
 
 def test_a_stored_run_of_a_users_task_resumes_until_the_task_is_edited(bench, own, monkeypatch):
