@@ -4,6 +4,7 @@ The sequences of a pass are packed end to end, so attention rarely needs a mask,
 the device's flash kernel.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -41,6 +42,22 @@ def without_cudnn(device: torch.device) -> AbstractContextManager[object]:
 
 
 @dataclass(frozen=True)
+class RopeScaling:
+    """Llama 3's: slow channels turn `factor` times slower, and fast ones keep their speed."""
+
+    factor: float
+    low_freq_factor: float  # a slow channel makes fewer turns than this in the original context
+    high_freq_factor: float  # a fast one makes more than this
+    original_context: int
+
+    def scaled(self, frequencies: Tensor) -> Tensor:
+        turns = frequencies * (self.original_context / math.tau)
+        band = self.high_freq_factor - self.low_freq_factor
+        fastness = ((turns - self.low_freq_factor) / band).clamp(0, 1)
+        return torch.lerp(frequencies / self.factor, frequencies, fastness)
+
+
+@dataclass(frozen=True)
 class Architecture:
     vocabulary: int
     width: int
@@ -55,6 +72,8 @@ class Architecture:
     rotary_dim: int | None = None  # None: all channels of a head rotate
     head_norms: bool = False  # an RMS norm on each query and key head
     experts: Experts | None = None
+    tied_head: bool = False  # the output layer is the embedding matrix
+    rope_scaling: RopeScaling | None = None
 
     @property
     def head_width(self) -> int:
@@ -234,6 +253,21 @@ def new_layer(shape: Architecture, index: int) -> Layer:
     return ExpertLayer(shape, index)
 
 
+class TiedHead(nn.Module):
+    """It shares the embedding's module, since `to_empty` would untie a shared parameter."""
+
+    def __init__(self, embedding: nn.Embedding) -> None:
+        super().__init__()
+        self.embedding = embedding
+
+    @property
+    def weight(self) -> Tensor:
+        return self.embedding.weight
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return functional.linear(hidden, self.weight)
+
+
 class Transformer(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
@@ -241,7 +275,11 @@ class Transformer(nn.Module):
         self.embedding = nn.Embedding(shape.vocabulary, shape.width)
         self.layers: Any = nn.ModuleList(new_layer(shape, index) for index in range(shape.layers))
         self.norm = nn.RMSNorm(shape.width, shape.norm_eps)
-        self.head: Any = nn.Linear(shape.width, shape.vocabulary, bias=False)
+        self.head: Any
+        if shape.tied_head:
+            self.head = TiedHead(self.embedding)
+        else:
+            self.head = nn.Linear(shape.width, shape.vocabulary, bias=False)
 
     def in_precision(self, dtype: torch.dtype) -> Self:
         """Like `to`, but each layer decides what must stay in fp32."""
@@ -261,8 +299,10 @@ class Transformer(nn.Module):
     def rotary(self, positions: Tensor) -> Any:
         width = self.shape.rotary_width
         steps = torch.arange(0, width, 2, device=positions.device, dtype=torch.float32)
-        angles = positions[:, None, None] * (1.0 / self.shape.rope_theta ** (steps / width))
-        return self.layers[0].rotary(angles)
+        frequencies = 1.0 / self.shape.rope_theta ** (steps / width)
+        if self.shape.rope_scaling:
+            frequencies = self.shape.rope_scaling.scaled(frequencies)
+        return self.layers[0].rotary(positions[:, None, None] * frequencies)
 
     def _hidden(self, segments: Sequence[Segment]) -> Tensor:
         tokens, positions, rows = self._pack(segments)
