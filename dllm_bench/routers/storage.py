@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,13 @@ class StoredRouter:
         except (RuntimeError, KeyError, TypeError) as error:
             raise CheckpointError(f"{self.path} is damaged ({first_line(error)}).") from None
         return network.eval().requires_grad_(False)
+
+
+def provisional_share(routers: Iterable[object]) -> float | None:
+    """The least share of its recipe that one of `routers` has had. None if all are finished."""
+    headers = [router.header for router in routers if isinstance(router, StoredRouter)]
+    shares = [header["provisional"] for header in headers if "provisional" in header]
+    return min(shares, default=None)
 
 
 def model_overrides(card: ModelCard) -> str:
