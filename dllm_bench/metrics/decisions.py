@@ -22,17 +22,17 @@ class Comparison:
     above: float | None = None
     below: float | None = None
 
-    def verdict(self, comparisons: int = 1) -> str:
+    def verdict(self, comparisons: int = 1, tail: float = TAIL) -> str:
         """`comparisons` is how many the claim has; they share its risk of failing wrongly."""
-        above = -math.inf if self.above is None else self.above
-        below = math.inf if self.below is None else self.below
-        _, low, high = self.contrast.interval()
-        _, lowest, highest = self.contrast.interval(TAIL / comparisons)
         if self.contrast.fewest_items < FEWEST_ITEMS:
             return UNDECIDED
+        above = -math.inf if self.above is None else self.above
+        below = math.inf if self.below is None else self.below
+        _, low, high = self.contrast.interval(tail)
         if low is not None and high is not None and above < low and high < below:
             return HOLDS
-        if lowest is not None and highest is not None and (highest < above or below < lowest):
+        _, low, high = self.contrast.interval(tail / comparisons)
+        if low is not None and high is not None and (high < above or below < low):
             return FAILS
         return UNDECIDED
 

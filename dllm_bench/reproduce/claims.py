@@ -1,6 +1,7 @@
 """The `claims:` of a paper's file: checked against its tables, stored, and printed."""
 
 import textwrap
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ from pydantic import Field
 
 from dllm_bench.config.compose import group_config
 from dllm_bench.errors import ConfigError, unknown
-from dllm_bench.metrics.claims.layout import Claim, ClaimTest, PaperClaims
+from dllm_bench.metrics.claims.layout import CellCost, Claim, ClaimTest, ItemKind, PaperClaims
 from dllm_bench.metrics.claims.verdicts import TOY_MODELS
 from dllm_bench.metrics.definitions import MEASURES, applies_to
 from dllm_bench.options import Options
@@ -70,6 +71,19 @@ def resolve_test(test: WrittenTest, grid: str, table: PaperTable, is_tiny: bool)
     return ClaimTest.checked(test.model_dump(exclude={"tiny"}) | resolved, "test.")
 
 
+def users_limit(kind: ItemKind, table: PaperTable, options: ReproduceOptions) -> int | None:
+    """The limit that the command or the paper's file sets. A default gives way to a claim."""
+    if kind is ItemKind.SCORED:
+        return None
+    timed = options.choices.speed_items
+    if timed is None and "speed_items" in table.model_fields_set:
+        timed = table.speed_items
+    traced = (table.set | options.overrides).get("trace_items")
+    if kind is ItemKind.TIMED or traced is None:
+        return timed
+    return min(traced, timed or traced)
+
+
 class ClaimsReader:
     """Reads one paper's claims. They may name any of its tables, asked for or not."""
 
@@ -118,7 +132,9 @@ class ClaimsReader:
             lists={"paper": [self._paper], "table": [test.table]},
         )
         [(grid, table)] = one_table.tables().items()
-        return resolve_test(test, grid, table, one_table.is_tiny)
+        resolved = resolve_test(test, grid, table, one_table.is_tiny)
+        limit = users_limit(resolved.kind, table, self._options)
+        return resolved.model_copy(update={"limit": limit})
 
 
 def check_claims(options: ReproduceOptions) -> None:
@@ -126,10 +142,13 @@ def check_claims(options: ReproduceOptions) -> None:
         ClaimsReader(paper, options).read()
 
 
-def save_claims(options: ReproduceOptions) -> None:
+def save_claims(options: ReproduceOptions, costs: Sequence[CellCost] = ()) -> None:
     """Each paper has its own file, so the claims of earlier commands stay."""
     for paper in options.papers:
-        ClaimsReader(paper, options).read().save(options.folder)
+        claims = ClaimsReader(paper, options).read()
+        tables = {test.table for claim in claims.claims for test in claim.tests}
+        papers_costs = [cost for cost in costs if cost.cell[0] in tables]
+        claims.model_copy(update={"costs": papers_costs}).save(options.folder)
 
 
 def claims_text(report: Report, options: ReproduceOptions) -> str:

@@ -1,16 +1,29 @@
 """A paper's claims as they are stored beside its grids. docs/reproducing.md explains the keys."""
 
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from dllm_bench.metrics.definitions import MEASURES, MeasureName
+from dllm_bench.metrics.likeness import Aspect
+from dllm_bench.metrics.measure import Source
 from dllm_bench.options import Options
 from dllm_bench.store.files import write_file
 
 FORMAT_VERSION = 1
 SUFFIX = ".claims.json"
+
+CellKey = tuple[str, str, str, str]  # the grid's name, and the cell's model, task and method
+
+
+class ItemKind(StrEnum):
+    """The items that a comparison reads."""
+
+    SCORED = auto()  # of a cell's accuracy runs
+    TIMED = auto()  # of its speed runs, which also give the counts of passes and blocks
+    TRACED = auto()  # of its speed runs
 
 
 class ClaimTest(Options):
@@ -25,6 +38,21 @@ class ClaimTest(Options):
     over: Literal["each", "mean"] = "each"
     models: list[str]
     tasks: list[str]
+    limit: int | None = Field(None, ge=0)  # on the timed or traced items, if the user set one
+
+    @property
+    def kind(self) -> ItemKind:
+        measure = MEASURES[self.metric]
+        if measure.aspect is Aspect.SCORES:
+            return ItemKind.SCORED
+        return ItemKind.TRACED if measure.source is Source.TRACES else ItemKind.TIMED
+
+    def methods(self, baseline: str | None) -> list[str]:
+        """The methods whose runs it reads, given the table's baseline. Its own comes first."""
+        methods = [self.method, self.against]
+        if MEASURES[self.metric].needs_baseline:
+            methods.append(baseline)
+        return list(dict.fromkeys(method for method in methods if method))
 
     @model_validator(mode="after")
     def _can_be_true(self) -> Self:
@@ -46,11 +74,21 @@ class Claim(Options):
     tests: list[ClaimTest] = Field(min_length=1)
 
 
+class CellCost(Options):
+    """What more work on a cell should take on one device. An outlook's hours come from these."""
+
+    cell: CellKey
+    items: int  # that its task has, within the user's `limit`
+    seconds: dict[ItemKind, float]  # for one more item, with all its seeds
+    training_seconds: float = 0.0  # that the recipe of its model's routers still needs
+
+
 class PaperClaims(Options):
     format_version: int = FORMAT_VERSION
     paper: str
     is_tiny: bool = False
     claims: list[Claim]
+    costs: list[CellCost] = Field(default_factory=list)
 
     def save(self, folder: Path) -> None:
         name = f"{self.paper}-tiny" if self.is_tiny else self.paper
