@@ -8,6 +8,8 @@ from dllm_bench.errors import ConfigError
 from dllm_bench.models.codec import Codec
 from dllm_bench.models.sources.checkpoint import Checkpoint
 
+NO_MASK = -1  # marks a canvas's open positions if the model has no mask token; no pass is given it
+
 
 @dataclass(frozen=True)
 class ModelCard:
@@ -49,7 +51,19 @@ class BlockCausalCard(MaskedCard):
 
     kind = "block_causal"
 
-    block_length: int  # the published one; a decoder may choose another
+    block_length: int  # the checkpoint's; only a BlockCausalDecoder may choose another
+
+
+@dataclass(frozen=True)
+class AutoregressiveCard(BlockCausalCard):
+    """A block-causal model whose blocks hold one token, and whose outputs predict the next."""
+
+    kind = "autoregressive"
+
+    mask_id: int = NO_MASK
+    shift: int = 1
+    has_cache: bool = True
+    block_length: int = 1
 
 
 @dataclass(frozen=True)

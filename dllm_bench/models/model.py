@@ -74,6 +74,8 @@ def block_ends(positions: np.ndarray, block_length: int) -> np.ndarray:
 
 @dataclass(frozen=True, repr=False)
 class BlockCausalModel(MaskedModel):
+    """An autoregressive model is one of these too, with an `AutoregressiveCard`."""
+
     card: BlockCausalCard
 
     def _stops(self, positions: np.ndarray) -> np.ndarray | None:
