@@ -55,6 +55,7 @@ TORCH_CUDA = {
     "Event": Event,
     "Stream": graphs.Stream,
     "_lazy_init": returning(None),
+    "reset_peak_memory_stats": returning(None),
     "current_device": returning(0),
     "current_stream": returning(None),
     "device": nullcontext,

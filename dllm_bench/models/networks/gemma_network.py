@@ -10,6 +10,7 @@ from torch.nn import functional
 from transformers import DynamicCache
 
 from dllm_bench.models.devices.hardware import to_device
+from dllm_bench.models.flops import GemmaFlops
 from dllm_bench.models.networks.gemma_sampler import in_chunks, sample_chunks, soft_capped
 from dllm_bench.models.networks.transformer import without_cudnn
 from dllm_bench.models.segment import LiveInput
@@ -67,6 +68,7 @@ class GemmaNetwork:
     def __init__(self, module: Any) -> None:
         self.module = module
         self._config = module.config.text_config
+        self.flops = GemmaFlops(self._config)
         self._embedding = module.model.decoder.embed_tokens
 
     @property

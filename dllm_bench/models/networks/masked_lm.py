@@ -11,6 +11,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_N
 
 from dllm_bench.errors import CheckpointError, DecodeError, first_line
 from dllm_bench.models.families.stock import load_stock_model
+from dllm_bench.models.flops import MaskedLMFlops
 from dllm_bench.models.segment import Segment
 
 
@@ -37,6 +38,7 @@ class MaskedLM:
     ) -> None:
         self.module = load_stock_model(AutoModelForMaskedLM, folder, name, dtype=dtype).to(device)
         self._device = device
+        self.flops = MaskedLMFlops(self)
 
     def __call__(self, segments: Sequence[Segment]) -> Tensor:
         sequences = [torch.from_numpy(segment.tokens) for segment in segments]

@@ -18,6 +18,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dllm_bench.models.devices.hardware import to_device
+from dllm_bench.models.flops import TransformerFlops
 from dllm_bench.models.segment import Segment, wanted_rows
 
 # Not cuDNN: it builds a plan for each new sequence length, and most prompts bring one.
@@ -272,6 +273,7 @@ class Transformer(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.shape = shape
+        self.flops = TransformerFlops(shape)
         self.embedding = nn.Embedding(shape.vocabulary, shape.width)
         self.layers: Any = nn.ModuleList(new_layer(shape, index) for index in range(shape.layers))
         self.norm = nn.RMSNorm(shape.width, shape.norm_eps)

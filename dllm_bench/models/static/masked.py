@@ -37,6 +37,7 @@ class StaticTransformer:
 
     def __init__(self, plain: Transformer) -> None:
         self.plain = plain
+        self.flops = plain.flops
         shape = plain.shape
         table = plain.token_embeddings()
         self._cache = Cache(shape.layers, shape.kv_heads, shape.head_width, table)
