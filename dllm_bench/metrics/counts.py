@@ -1,6 +1,7 @@
 """The counts that measures are made of, as arrays with a value for each item."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,16 @@ ANSWERS = "answers"  # the count that is 1 for every answer
 
 class MissingCount(Exception):
     """The stored lines lack a field that a measure needs."""
+
+
+@dataclass(frozen=True)
+class Largest:
+    """A count whose total over some lines is the largest of their values, and not their sum."""
+
+    field: str
+
+    def __call__(self, line: Line) -> float:
+        return line[self.field]
 
 
 def count_of(line: Line, count: Count) -> Any:
@@ -50,9 +61,18 @@ class ItemCounts(dict[Count, Values]):
     def __missing__(self, count: Count) -> Values:
         by_line = as_array([count_of(line, count) for line in self._lines])
         by_item = np.zeros((len(self._items), *by_line.shape[1:]))
-        np.add.at(by_item, self._item_of_line, by_line)
+        combine = np.maximum if isinstance(count, Largest) else np.add
+        combine.at(by_item, self._item_of_line, by_line)
         self[count] = by_item
         return by_item
+
+
+def largest_without_each(by_item: Values) -> Values:
+    """The largest value, and then the largest without each item in turn."""
+    top = by_item.argmax()
+    totals = np.full(1 + len(by_item), by_item[top])
+    totals[1 + top] = np.delete(by_item, top).max(initial=0)
+    return totals
 
 
 class LeaveOneOut(dict[Count, Values]):
@@ -63,6 +83,9 @@ class LeaveOneOut(dict[Count, Values]):
 
     def __missing__(self, count: Count) -> Values:
         by_item = self._counts[count]
-        left_out = np.concatenate([np.zeros_like(by_item[:1]), by_item])
-        self[count] = by_item.sum(axis=0) - left_out
+        if isinstance(count, Largest):
+            self[count] = largest_without_each(by_item)
+        else:
+            left_out = np.concatenate([np.zeros_like(by_item[:1]), by_item])
+            self[count] = by_item.sum(axis=0) - left_out
         return self[count]

@@ -10,7 +10,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from dllm_bench.errors import unknown
-from dllm_bench.metrics.counts import ANSWERS, Counts
+from dllm_bench.metrics.counts import ANSWERS, Counts, Largest
 from dllm_bench.metrics.intervals import Values, interval_names
 from dllm_bench.metrics.measure import (
     Formula,
@@ -58,6 +58,14 @@ def decoder_overhead(run: Counts, baseline: Counts) -> Values:
     return 100 * (run["decode_seconds"] - run["model_seconds"]) / run["model_seconds"]
 
 
+def milliseconds_per_pass(run: Counts, baseline: Counts) -> Values:
+    return 1000 * run["pass_seconds"] / run["passes"]
+
+
+def peak_gigabytes(run: Counts, baseline: Counts) -> Values:
+    return run[Largest("peak_memory_bytes")] / 1e9
+
+
 def traced_positions(trace: Line) -> int:
     return sum(trace["delays"])
 
@@ -84,6 +92,7 @@ QUALITY = [
         SHARE_OF_ANSWERS,
         number_format="z.1f",
         higher_is_better=True,
+        is_proportion=True,
         if_judged="judge_score",
     ),
     Measure(
@@ -115,6 +124,18 @@ QUALITY = [
         Scale(swing=4, lowest=-4, highest=4),
         number_format="+z.2f",
         needs_baseline=True,
+    ),
+    Measure(
+        "same_as_baseline",
+        "Same as baseline %",
+        "The percent of answers whose tokens equal the baseline's, up to the end token.",
+        Source.TOKENS,
+        percent("score", ANSWERS),
+        SHARE_OF_ANSWERS,
+        number_format="z.1f",
+        needs_baseline=True,
+        needs_one_model=True,
+        is_proportion=True,
     ),
     Measure(
         "empty_rate",
@@ -198,6 +219,26 @@ WORK = [
         number_format="z.1f",
     ),
     Measure(
+        "flops_per_token",
+        "FLOPs per token",
+        "FLOPs of all passes and routers for each answer token, counted from the model's shapes.",
+        Source.SAMPLES,
+        per("flops", "answer_tokens"),
+        RATE,
+        number_format=".2e",
+        prints_interval=False,
+    ),
+    Measure(
+        "peak_memory_gb",
+        "Peak memory GB",
+        "The model's weights, plus the most memory that the run took beyond them, in GB.",
+        Source.SAMPLES,
+        peak_gigabytes,
+        RATE,
+        number_format=".3g",
+        prints_interval=False,
+    ),
+    Measure(
         "edits",
         "Edits per answer",
         "Committed tokens that were replaced by others, for each answer.",
@@ -216,6 +257,7 @@ WORK = [
         alpha,
         Scale(swing=0.4, lowest=-1),
         needs_baseline=True,
+        needs_one_model=True,
     ),
     Measure(
         "alpha_fit",
@@ -225,6 +267,7 @@ WORK = [
         fitted_alpha,
         Scale(swing=0.4, lowest=-1, highest=1),
         needs_baseline=True,
+        needs_one_model=True,
         needs_overlap=True,
     ),
 ]
@@ -252,6 +295,24 @@ TIME = [
         number_format="z.1f",
         higher_is_better=True,
         prints_interval=False,
+    ),
+    Measure(
+        "ms_per_pass",
+        "Milliseconds a pass",
+        "Milliseconds for each pass, on the GPU's clock if there is one.",
+        Source.TIMINGS,
+        milliseconds_per_pass,
+        RATE,
+        prints_interval=False,
+    ),
+    Measure(
+        "seconds_per_answer",
+        "Seconds an answer",
+        "Wall time for each answer, at batch 1.",
+        Source.TIMINGS,
+        per("seconds", ANSWERS),
+        RATE,
+        number_format=".3g",
     ),
     Measure(
         "throughput",
@@ -302,6 +363,7 @@ TIME = [
         pass_cost_ratio,
         RATE,
         needs_baseline=True,
+        needs_one_model=True,
     ),
     Measure(
         "r_wall",
@@ -311,6 +373,7 @@ TIME = [
         over_baseline(per("decode_seconds", "passes")),
         RATE,
         needs_baseline=True,
+        needs_one_model=True,
     ),
     Measure(
         "break_even_margin",
@@ -320,6 +383,7 @@ TIME = [
         break_even_margin(alpha),
         GAIN,
         needs_baseline=True,
+        needs_one_model=True,
     ),
     Measure(
         "break_even_margin_fit",
@@ -329,6 +393,7 @@ TIME = [
         break_even_margin(fitted_alpha),
         GAIN,
         needs_baseline=True,
+        needs_one_model=True,
         needs_overlap=True,
     ),
     Measure(
@@ -339,6 +404,7 @@ TIME = [
         predicted_speedup,
         RATE,
         needs_baseline=True,
+        needs_one_model=True,
         needs_overlap=True,
         prints_interval=False,
     ),

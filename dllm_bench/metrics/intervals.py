@@ -33,7 +33,8 @@ def wilson(share: float, trials: float, tail: float = TAIL) -> tuple[float, floa
     z = float(special.ndtri(1 - tail))
     centre = (share * trials + z**2 / 2) / (trials + z**2)
     half_width = z * (trials * share * (1 - share) + z**2 / 4) ** 0.5 / (trials + z**2)
-    return max(0.0, centre - half_width), min(1.0, centre + half_width)
+    # Rounding must not put a share of 0 or 1 outside its own interval.
+    return max(0.0, min(share, centre - half_width)), min(1.0, max(share, centre + half_width))
 
 
 def effective_trials(shares: Values, answers: float) -> float:

@@ -18,6 +18,7 @@ class Source(Enum):
     SCORES = auto()  # a line's one count is `score`
     VERDICTS = auto()
     SAMPLES = auto()
+    TOKENS = auto()  # of the samples; a line's `score` is 1 if its tokens are the baseline's
     TIMINGS = auto()  # of items that were decoded one at a time; these add `pass_seconds`
     BATCHED_TIMINGS = auto()
     TRACES = auto()
@@ -55,6 +56,8 @@ class Measure:
     higher_is_better: bool = False  # if so, tables set the highest value in bold
     needs_baseline: bool = False
     needs_overlap: bool = False  # the run must overlap blocks that its baseline decodes one by one
+    needs_one_model: bool = False  # it compares tokens or passes, which two models do not share
+    is_proportion: bool = False  # the percent of answers whose `score` is 1; see `contrast`
     prints_interval: bool = True  # the CSV files and the figures always have it
     summary_name: str | None = None  # if summary.csv has a total under the measure's own name
     # The measures that take this one's place on a judged task, and where time is counted as in OBA.

@@ -29,6 +29,8 @@ class Gap(Enum):
     NOT_BATCHED = "the {measure} is measured only on batched runs"
     NOT_TRACED = "no item has been traced for all the methods that are compared"
     NO_OVERLAP = "α is fitted only to a method that overlaps the baseline's blocks"
+    TWO_MODELS = "the {measure} compares tokens or passes, which two models do not share"
+    NO_TOKENS = "no item has stored tokens for all the methods that are compared"
     NOT_STORED = "the {measure} needs `{detail}`, which these runs did not store"
     UNDEFINED = "the {measure} is not defined on these items"
 
@@ -37,6 +39,7 @@ WITHOUT_ANSWERS = {
     Source.SCORES: Gap.NOT_GRADED,
     Source.VERDICTS: Gap.NOT_GRADED,
     Source.SAMPLES: Gap.NOT_DECODED,
+    Source.TOKENS: Gap.NO_TOKENS,
     Source.TIMINGS: Gap.NOT_TIMED,
     Source.BATCHED_TIMINGS: Gap.NOT_BATCHED,
     Source.TRACES: Gap.NOT_TRACED,
@@ -86,6 +89,17 @@ def lines_of(run: RunData, source: Source, score: str) -> dict[str, Line]:
     return run.traces if source is Source.TRACES else run.samples
 
 
+def agreement_lines(run: RunData, baseline: RunData) -> dict[str, Line]:
+    """Whether each answer has the baseline's tokens. One that the decoder failed does not."""
+    lines = {}
+    for key, sample in baseline.samples.items():
+        theirs = sample.get("answer_hash")  # an imported answer has no tokens
+        ours = run.samples.get(key, {}).get("answer_hash")
+        if theirs and (ours or key in run.failed):
+            lines[key] = {"id": sample["id"], "score": ours == theirs}
+    return lines
+
+
 def with_pass_seconds(timings: list[dict[str, Line]]) -> list[dict[str, Line]]:
     """All the runs get the time of their passes from the same clock."""
     clock = pass_clock(line for lines in timings for line in lines.values())
@@ -103,7 +117,10 @@ def shared_answers(
         reason = why_unlike(runs[0], other, source.aspect, ignoring)
         if reason:
             return SharedAnswers(frozenset(), [], why_unlike=reason)
-    lines = [lines_of(run, source, score) for run in runs]
+    if source is Source.TOKENS:
+        lines = [agreement_lines(run, baseline=runs[-1]) for run in runs]
+    else:
+        lines = [lines_of(run, source, score) for run in runs]
     is_timed_apart = False
     if source is Source.TIMINGS and len(runs) > 1:
         timings = shared_timings(runs, common_keys([run.samples for run in runs]))
@@ -167,6 +184,8 @@ class Pairing:
         """It raises Unmeasurable, with the reason, if the runs give this measure no value."""
         if measure.needs_baseline and not self.baseline:
             raise Unmeasurable(Gap.NO_BASELINE, measure)
+        if measure.needs_one_model and self._has_two_models:
+            raise Unmeasurable(Gap.TWO_MODELS, measure)
         answers = self._answers(measure.source, measure.needs_baseline, score)
         if answers.why_unlike:
             raise Unmeasurable(Gap.UNLIKE, measure, answers.why_unlike)
@@ -204,6 +223,12 @@ class Pairing:
             return None
         run, baseline = answers.counts
         return mcnemar((run["score"] - baseline["score"]) / run[ANSWERS])
+
+    @property
+    def _has_two_models(self) -> bool:
+        runs = self.runs_for(needs_baseline=True)
+        models = {run.manifest["identity"]["conditions"]["model"] for run in runs}
+        return "model" in self._ignoring and len(models) > 1
 
     @cached_property
     def _overlaps_blocks(self) -> bool:

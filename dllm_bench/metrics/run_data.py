@@ -49,6 +49,8 @@ class RunData:
     errors: int  # of decoding and of grading
     undecoded: int  # the errors that came before grading
     unasked: int  # the stored answers beyond the items that were asked for
+    order: list[str]  # the keys of the answers that were asked for
+    with_error: frozenset[str]  # the keys of those whose decoding or grading failed
 
     @classmethod
     def read(
@@ -87,6 +89,8 @@ class RunData:
             errors=undecoded + len(outcomes) - len(verdicts),
             undecoded=undecoded,
             unasked=len(stored.keys() - set(order)),
+            order=order,
+            with_error=frozenset((errors.keys() & order) | (outcomes.keys() - verdicts.keys())),
         )
 
     @classmethod
@@ -114,6 +118,8 @@ class RunData:
             errors=sum(run.errors for run in runs),
             undecoded=sum(run.undecoded for run in runs),
             unasked=sum(run.unasked for run in runs),
+            order=[f"{run.seeds[0]}/{id}" for run in runs for id in run.order],
+            with_error=frozenset(f"{run.seeds[0]}/{id}" for run in runs for id in run.with_error),
         )
 
     def with_samples(self, samples: dict[str, Line]) -> "RunData":
