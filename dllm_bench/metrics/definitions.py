@@ -479,6 +479,11 @@ def share_of_blocks(name: str, meaning: str, part: str, whole: str, promoted: bo
     return Measure(name, heading, meaning, Source.SAMPLES, formula, SHARE, number_format="z.1f")
 
 
+def settled_gain(run: Counts, baseline: Counts) -> Values:
+    promoted = MEASURES["promoted_final"].formula(run, baseline)
+    return promoted - MEASURES["fresh_final"].formula(baseline, baseline)
+
+
 # Only a uniform-state model has these.
 BLOCKS = [
     Measure(
@@ -521,6 +526,19 @@ BLOCKS = [
         "final_after_first_pass",
         "positions",
         promoted=False,
+    ),
+    Measure(
+        "settled_gain",
+        "Settled gain",
+        "The promoted blocks' share of final positions after one pass, minus that of the "
+        "baseline's fresh blocks.",
+        Source.SAMPLES,
+        settled_gain,
+        Scale(lowest=-100, highest=100),
+        number_format="+z.1f",
+        needs_baseline=True,
+        needs_overlap=True,
+        needs_one_model=True,
     ),
     share_of_blocks(
         "promoted_survival",
