@@ -15,6 +15,7 @@ seed: 0
 data_seed: null  # of the items and shots; null: the seed
 limit: null
 baseline: vanilla
+baseline_model: null  # a model, or peer; null: each run's own model
 trace_items: null  # null: one item in 16, and at most 8
 data_root: null
 output_dir: results/runs

@@ -21,7 +21,7 @@ BASES: dict[str, type[Options]] = {
     "judge": JudgeSettings,
 }
 # Keys of a group's file that are about the config, and not options of the object.
-META_KEYS = ("_target_", "presets", "protocol", "decoder")
+META_KEYS = ("_target_", "presets", "protocol", "decoder", "peer")
 KNOB_KEY = "knob"  # in a decoder's file: what `frontier` sweeps
 
 

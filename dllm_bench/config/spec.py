@@ -19,6 +19,7 @@ class RunSettings(EngineSettings):
     limit: int | None = Field(ge=1)
     data_seed: int | None = Field(None, ge=0)
     baseline: str
+    baseline_model: str | None = Field(None, min_length=1)  # None: the run's own model
     trace_items: int | None = Field(ge=0)
     data_root: str | None
     output_dir: str = Field(min_length=1)
@@ -109,7 +110,7 @@ class RunSpec:
         }
 
 
-MAY_DIFFER_IN_TURN = ("decoder", "baseline", "limit", "trace_items", "output_dir")
+MAY_DIFFER_IN_TURN = ("decoder", "baseline", "baseline_model", "limit", "trace_items", "output_dir")
 
 
 def side_by_side(specs: list[RunSpec]) -> list[list[int]]:

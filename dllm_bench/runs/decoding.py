@@ -5,10 +5,10 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from dllm_bench.config.spec import RunSettings
 from dllm_bench.engine.decoder import BaseDecoder
 from dllm_bench.engine.loop import Engine
 from dllm_bench.engine.results import UNSEEN, Generation, Prompt
-from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.errors import BenchError, CheckpointError, ConfigError
 from dllm_bench.hashing import digest
 from dllm_bench.metrics.traces import trace_counts
@@ -69,37 +69,38 @@ def trace_record(prompt: Prompt, generation: Generation, model: Model) -> TraceR
 @dataclass(frozen=True)
 class PlannedDecoder:
     decoder: BaseDecoder
+    settings: RunSettings
+    model: int  # its place among the work's models
     code_hash: str | None
     router_hashes: dict[str, str]
 
-    def engine(self, model: Model, settings: EngineSettings, trace: bool) -> Engine:
+    def engine(self, model: Model, trace: bool) -> Engine:
         """A worker reads the decoder's files later than the planner did, so they are checked."""
         cls = type(self.decoder)
         if code_hash(cls) != self.code_hash or would_import_edited_code(cls):
             raise ConfigError("The decoder's code has changed since the command started.")
-        if router_hashes(self.decoder, model.card, settings) != self.router_hashes:
+        if router_hashes(self.decoder, model.card, self.settings) != self.router_hashes:
             raise CheckpointError("The routers have changed since the command started.")
-        return Engine(model, self.decoder, settings, trace)
+        return Engine(model, self.decoder, self.settings, trace)
 
 
 @dataclass(frozen=True)
 class DecodingWork:
     decoders: list[PlannedDecoder]  # one for each run
-    settings: EngineSettings
 
     @property
     def capacity(self) -> int:
-        return self.settings.batch_size
+        return self.decoders[0].settings.batch_size
 
-    def start(self, model: Model) -> "DecodingSession":
-        return DecodingSession(self, model)
+    def start(self, *models: Model) -> "DecodingSession":
+        return DecodingSession(self, models)
 
 
 class DecodingSession:
-    def __init__(self, work: DecodingWork, model: Model) -> None:
+    def __init__(self, work: DecodingWork, models: tuple[Model, ...]) -> None:
         self._work = work
-        self._model = model
-        self._device = devices_name(model.devices)
+        self._models = [models[planned.model] for planned in work.decoders]  # one for each run
+        self._device = devices_name(models[0].devices)
         self._engines: dict[tuple[int, bool], Engine] = {}
         self._unfinished: dict[Key, None] = {}
 
@@ -123,14 +124,14 @@ class DecodingSession:
             if isinstance(outcome, BenchError):
                 results[key] = outcome
             elif key.is_traced:
-                results[key] = trace_record(prompt, outcome, self._model)
+                results[key] = trace_record(prompt, outcome, self._models[key.run])
             else:
-                results[key] = self._sample(prompt, outcome, engine)
+                results[key] = self._sample(key, prompt, outcome, engine)
         return results
 
-    def _sample(self, prompt: Prompt, generation: Generation, engine: Engine) -> Line:
+    def _sample(self, key: Key, prompt: Prompt, generation: Generation, engine: Engine) -> Line:
         sample = sample_line(prompt, generation, self._device)
-        runner = self._model.runner
+        runner = self._models[key.run].runner
         if runner and runner.fallbacks:
             sample["fallbacks"] = list(runner.fallbacks)
         if engine.fallbacks:
@@ -141,9 +142,7 @@ class DecodingSession:
         engine_key = (key.run, key.is_traced)
         if engine_key not in self._engines:
             planned = self._work.decoders[key.run]
-            self._engines[engine_key] = planned.engine(
-                self._model, self._work.settings, key.is_traced
-            )
+            self._engines[engine_key] = planned.engine(self._models[key.run], key.is_traced)
             if not key.is_traced:
                 self._engines[engine_key].warm_up(prompt)
         return self._engines[engine_key]

@@ -14,9 +14,9 @@ from dllm_bench.models.static.runner import warn_once
 from dllm_bench.progress import Progress
 from dllm_bench.runs.decoding import DecodingWork, Key, PlannedDecoder, TraceRecord
 from dllm_bench.runs.manifest import release
-from dllm_bench.runs.open_run import OpenRun
-from dllm_bench.runs.turns import items_to_time_again, stored_baselines
-from dllm_bench.runs.work import Items
+from dllm_bench.runs.open_run import OpenRun, Share
+from dllm_bench.runs.turns import items_to_time_again, prompts_by_model, stored_baselines
+from dllm_bench.runs.work import Items, Loaders
 from dllm_bench.store.folder import ERRORS, SAMPLES, TRACES
 from dllm_bench.store.jsonl import Line
 from dllm_bench.store.writer import storage_errors
@@ -53,7 +53,8 @@ class RunGroup:
         self._bars: dict[bool, Progress] = {}  # by whether they count traces
         self._timing_id = secrets.token_hex(4)  # marks the samples that were timed in turn
         self._new_turns: dict[Key, str] = {}  # the timing id of each stored item that gets one
-        self._prompts = {prompt.id: prompt for run in runs for prompt in run.prompts}
+        self._ids = dict.fromkeys(prompt.id for run in runs for prompt in run.prompts)
+        self._prompts = prompts_by_model([run.plan for run in runs])
         self._decoded: Counter[int] = Counter()  # by the run's place, as in a key
         self._failed: Counter[int] = Counter()
         self._failed_again: set[tuple[int, str]] = set()
@@ -81,16 +82,18 @@ class RunGroup:
         """The next bundle. After the last there may be more, once a result shows a stall."""
         return self._retimings.popleft() if self._retimings else next(self._bundles)
 
-    def work(self) -> DecodingWork:
+    def work(self, loaders: Loaders) -> DecodingWork:
         decoders = [
             PlannedDecoder(
                 run.plan.spec.decoder,
+                run.plan.spec.settings,
+                loaders.index(run.plan.loader),
                 run.plan.identity["decoder_code"],
                 run.plan.identity["routers"],
             )
             for run in self._members
         ]
-        return DecodingWork(decoders, self.runs[0].plan.spec.settings)
+        return DecodingWork(decoders)
 
     def store(self, results: Items) -> None:
         by_key = cast(dict[Key, object], results)
@@ -123,7 +126,7 @@ class RunGroup:
         for plan in stored_baselines([run.plan for run in self.runs]):
             if again[plan.path] or any(run.undecoded for run in self.runs):
                 try:
-                    opened.append(OpenRun(plan, items=0))
+                    opened.append(OpenRun(Share(plan, items=0)))
                 except StorageError as error:
                     logger.warning("The baseline is not timed again in this command. %s", error)
         return opened
@@ -131,15 +134,15 @@ class RunGroup:
     def _turns(self, items: list[dict[str, Prompt]], attempt: int = 0) -> list[dict[Key, Prompt]]:
         """A bundle for each item, from the `items` of each run."""
         turns = []
-        for turn, prompt in enumerate(self._prompts.values()):
-            due = [index for index, prompts in enumerate(items) if prompt.id in prompts]
+        for turn, id in enumerate(self._ids):
+            due = [index for index, prompts in enumerate(items) if id in prompts]
             # A stored item gains nothing from a turn of its own, as when its partner is locked.
-            is_new = any(prompt.id in self._members[index].undecoded for index in due)
+            is_new = any(id in self._members[index].undecoded for index in due)
             if len(due) > 1 or (is_new and not attempt):
                 # Each decoder is first as often as any other, so none always meets a cold cache.
                 first = turn % len(due)
                 order = due[first:] + due[:first]
-                turns.append({Key(index, False, prompt.id, attempt): prompt for index in order})
+                turns.append({Key(index, False, id, attempt): items[index][id] for index in order})
         return turns
 
     def _announce_new_turns(self) -> None:
@@ -190,10 +193,10 @@ class RunGroup:
             asked = {prompt.id for prompt in run.prompts}
             in_samples = asked.intersection(stalled_items(run.writer.folder.read(SAMPLES)))
             in_new_turns = set(stalled_items(run.timed_again))
-            for id, prompt in self._prompts.items():
+            for id in self._ids:
                 if id in in_samples | in_new_turns and (index, id) not in self._failed_again:
                     key = Key(index, False, id, self._attempt)
-                    self._retimings.append({key: prompt})
+                    self._retimings.append({key: self._prompts[run.plan.loader][id]})
                     if id in in_new_turns:
                         self._new_turns[key] = run.timed_again[id]["timing_id"]
 
@@ -268,4 +271,5 @@ class RunGroup:
         if len(self._members) == 1:
             options = (f"{k}={v}" for k, v in spec.changed.items() if k.startswith("decoder."))
             return " ".join([spec.label, *options]).replace(" decoder.", " ")
-        return f"{spec.names['model']} {spec.names['task']}, {len(self._members)} decoders in turn"
+        models = " and ".join(dict.fromkeys(run.plan.spec.names["model"] for run in self.runs))
+        return f"{models} {spec.names['task']}, {len(self._members)} decoders in turn"

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from dllm_bench.hashing import digest
+from dllm_bench.routers.storage import provisional_share
 from dllm_bench.runs.run_plan import RunPlan, task_code_hash
 from dllm_bench.shipped_code import PACKAGE
 from dllm_bench.store.folder import FORMAT_VERSION
@@ -46,6 +47,12 @@ def config_for(plan: RunPlan, stored: dict[str, Any] | None) -> dict[str, Any]:
     return config
 
 
+def provisional_mark(plan: RunPlan) -> dict[str, float]:
+    routers = plan.spec.decoder.find_routers(plan.loader.card, plan.spec.settings.gen_length)
+    share = provisional_share(routers.values())
+    return {"provisional": share} if share else {}
+
+
 def manifest_for(plan: RunPlan, stored: dict[str, Any] | None) -> dict[str, Any]:
     """A resumed run keeps its first environment, and lists any others that it was resumed in."""
     environment = {
@@ -64,6 +71,7 @@ def manifest_for(plan: RunPlan, stored: dict[str, Any] | None) -> dict[str, Any]
         "data_hash": plan.selection.data_hash,
         "data_revision": plan.selection.revision,
         "identity": plan.identity,
+        **provisional_mark(plan),
         **environment,
         "resumed_with": [],
     }

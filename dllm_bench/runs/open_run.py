@@ -3,7 +3,7 @@
 import logging
 import math
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 from dllm_bench.engine.results import Prompt
 from dllm_bench.runs.decoding import prompt_hash
@@ -18,18 +18,39 @@ TRACE_ONE_IN = 16
 MAX_TRACED = 8
 
 
+def default_trace_count(plan: RunPlan) -> int:
+    """The traces that a whole run has."""
+    count = plan.spec.settings.trace_items
+    if count is None:
+        return min(math.ceil(len(plan.prompts) / TRACE_ONE_IN), MAX_TRACED)
+    return count
+
+
+@dataclass(frozen=True)
+class Share:
+    """How far a run is to get: the first so many of its items decoded, and traced."""
+
+    plan: RunPlan
+    items: int  # with 0, it is only timed again
+    traces: int = 0
+
+    @classmethod
+    def whole(cls, plan: RunPlan) -> "Share":
+        return cls(plan, len(plan.prompts), default_trace_count(plan))
+
+
 class OpenRun:
-    def __init__(self, plan: RunPlan, items: int | None = None) -> None:
-        """With `items`, only the first so many are decoded now. With 0, it is only timed again."""
+    def __init__(self, share: Share) -> None:
+        plan = share.plan
         self.plan = plan
-        self.prompts = plan.prompts[:items]
+        self.prompts = plan.prompts[: share.items]
         self.timed_again: dict[str, Line] = {}  # each item's last line in timings.jsonl, if new
         with ExitStack() as stack:
             self.writer = stack.enter_context(open_run(plan.path))
-            if self.prompts:
+            if self.prompts or share.traces:
                 self._record_plan()
             self.undecoded = self._missing(self.prompts, SAMPLES)
-            self.untraced = self._missing(plan.prompts[: self._trace_count()], TRACES)
+            self.untraced = self._missing(plan.prompts[: share.traces], TRACES)
             self.close = stack.pop_all().close
 
     def add_timing(self, sample: Line) -> None:
@@ -61,19 +82,13 @@ class OpenRun:
     def _record_plan(self) -> None:
         writer = self.writer
         stored = writer.stored_manifest()
+        listed = writer.folder.read(ITEMS)
         asked = {item.id: asdict(item) for item in self.plan.selection.items}
-        writer.rewrite(ITEMS, (writer.folder.read(ITEMS) | asked).values())
+        if listed | asked != listed:
+            writer.rewrite(ITEMS, (listed | asked).values())
         for name, content in self.plan.sources.items():
             writer.write_file(name, content)
         writer.write_manifest(manifest_for(self.plan, stored))
-
-    def _trace_count(self) -> int:
-        count = self.plan.spec.settings.trace_items
-        if count is None:
-            count = min(math.ceil(len(self.plan.prompts) / TRACE_ONE_IN), MAX_TRACED)
-        if len(self.prompts) < len(self.plan.prompts):
-            return min(count, math.ceil(len(self.prompts) / 4))  # a trace costs two decodes
-        return count
 
     def _missing(self, prompts: list[Prompt], log: str) -> dict[str, Prompt]:
         stored = {line["id"]: line.get("prompt_hash") for line in self.writer.folder.lines(log)}

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,14 +58,22 @@ class Actor:
         except BenchError as error:
             return error
 
-    def answer(self, spec: ModelSpec, fingerprint: str, call: "Call") -> Any:
+    def answer(self, fingerprints: dict[ModelSpec, str], call: "Call") -> Any:
+        """`fingerprints` holds each model of the call, in order."""
         try:
-            loader = self._loader(spec)
-            if loader.fingerprint != fingerprint:
-                raise CheckpointError(f"{spec.source} holds other weights for {self.describe()}.")
-            return self._host.answer(loader, call)
+            loaders = tuple(map(self._planned_loader, fingerprints, fingerprints.values()))
+            return self._host.answer(loaders, call)
         except BenchError as error:
             return error
+
+    def do(self, job: Callable[[], Any]) -> Any:
+        return job()
+
+    def _planned_loader(self, spec: ModelSpec, fingerprint: str) -> "ModelLoader":
+        loader = self._loader(spec)
+        if loader.fingerprint != fingerprint:
+            raise CheckpointError(f"{spec.source} holds other weights for {self.describe()}.")
+        return loader
 
     def _loader(self, spec: ModelSpec) -> "ModelLoader":
         from dllm_bench.models.loading import ModelLoader

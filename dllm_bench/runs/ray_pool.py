@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
@@ -11,8 +12,8 @@ from dllm_bench.models.devices.hardware import Placement, dtype_name
 from dllm_bench.models.loading import ModelLoader
 from dllm_bench.models.spec import ModelSpec
 from dllm_bench.runs.ray_actor import Actor, WorkerEnvironment
-from dllm_bench.runs.schedule import Schedule
-from dllm_bench.runs.work import Assignment
+from dllm_bench.runs.schedule import Schedule, Worker
+from dllm_bench.runs.work import Assignment, Lanes, Loaders, Result
 
 logger = logging.getLogger(__name__)
 MAX_DEATHS_IN_A_ROW = 3
@@ -34,6 +35,11 @@ class RayWorker:
     deaths: int  # how many of its predecessors died in a row without finishing an item
     name: str | None = None  # known once it has started
     created: float = field(default_factory=monotonic)
+    job: Future[Any] | None = None  # the last one that it was lent to
+
+    @property
+    def is_lent(self) -> bool:
+        return self.job is not None and not self.job.done()
 
 
 class RayPool:
@@ -46,6 +52,8 @@ class RayPool:
         self._patience = patience
         self._start_seconds = max(patience, MIN_START_SECONDS)
         self._workers: list[RayWorker] = []
+        self._last_lanes: dict[Worker, Loaders] = {}
+        self._specs: dict[ModelLoader, ModelSpec] = {}
         self._ray: Any = None
         self._last_loss = "none could be placed"
 
@@ -68,23 +76,28 @@ class RayPool:
             raise placement
         return placement
 
+    def holds(self, loader: ModelLoader) -> bool:
+        return any(loader in self._last_lanes.get(worker, ()) for worker in self._workers)
+
+    def start(self, job: Callable[[], Result]) -> Future[Result]:
+        self._start_workers()
+        worker = min(self._workers, key=lambda worker: worker.is_lent)
+        future: Future[Result] = worker.actor.do.remote(job).future()
+        worker.job = future
+        return future
+
     def run(self, loader: ModelLoader, assignments: Iterable[Assignment]) -> None:
-        schedule = Schedule(assignments, self._patience)
-        checkpoint = loader.checkpoint
-        fixed = {"device": self._device(), "dtype": dtype_name(loader.dtype)}
-        if loader.placement.kernels == "plain":
-            fixed["kernels"] = "plain"
-        pinned = {"revision": checkpoint.commit} if checkpoint.hub_id else {}
-        spec = loader.spec.model_copy(update=fixed | pinned)
+        self.run_lanes({(loader,): assignments})
+
+    def run_lanes(self, lanes: Lanes) -> None:
+        schedule = Schedule(lanes, self._patience, self._last_lanes)
         if schedule.has_work():
-            if not loader.is_remote:
-                checkpoint.shards()  # downloaded once, and where the user sees the progress
             self._start_workers()
         while schedule.has_work():
-            for worker in self._workers:
-                call = schedule.next_call(worker) if worker.pending is None else None
-                if call:
-                    worker.pending = worker.actor.answer.remote(spec, loader.fingerprint, call)
+            available = [worker for worker in self._workers if not worker.is_lent]
+            for worker in available or self._workers:
+                if worker.pending is None:
+                    self._call(worker, schedule)
             self._collect(schedule)
             no_workers = DecodeError(f"No worker is left ({self._last_loss}).")
             schedule.fail_unassignable(self._workers, no_workers)
@@ -92,6 +105,30 @@ class RayPool:
     def shut_down(self) -> None:
         while self._workers:
             self._ray.kill(self._workers.pop().actor)
+
+    def _call(self, worker: RayWorker, schedule: Schedule) -> None:
+        call = schedule.next_call(worker)
+        if not call:
+            return
+        lane = schedule.lane_of(worker)
+        try:
+            fingerprints = {self._spec_on_workers(loader): loader.fingerprint for loader in lane}
+        except BenchError as error:
+            schedule.abandon(worker, error)
+        else:
+            worker.pending = worker.actor.answer.remote(fingerprints, call)
+
+    def _spec_on_workers(self, loader: ModelLoader) -> ModelSpec:
+        if loader not in self._specs:
+            checkpoint = loader.checkpoint
+            if not loader.is_remote:
+                checkpoint.shards()  # downloaded once, and where the user sees the progress
+            fixed = {"device": self._device(), "dtype": dtype_name(loader.dtype)}
+            if loader.placement.kernels == "plain":
+                fixed["kernels"] = "plain"
+            pinned = {"revision": checkpoint.commit} if checkpoint.hub_id else {}
+            self._specs[loader] = loader.spec.model_copy(update=fixed | pinned)
+        return self._specs[loader]
 
     def _device(self) -> str:
         """Each worker sees its own GPUs only."""

@@ -64,8 +64,12 @@ class RunPlan:
     model_revision: str  # the checkpoint's, unless stored runs have an earlier name for it
     stored_conditions: dict[str, Any] | None = None  # their older form, if stored runs have one
     stored_name: str | None = None  # the folder of the stored run, if its hash is another
-    in_turn: InTurn | None = None
+    in_turn: tuple[InTurn, ...] = ()  # one for each comparison that the run is in
     stored_baseline: "RunPlan | None" = None  # one that the command does not name
+
+    def __post_init__(self) -> None:
+        if isinstance(self.in_turn, InTurn):
+            object.__setattr__(self, "in_turn", (self.in_turn,))
 
     @cached_property
     def identity(self) -> dict[str, Any]:

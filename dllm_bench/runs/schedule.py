@@ -1,13 +1,13 @@
 """The shared queue: which worker holds which items, and where they go if it is lost."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import count
 from time import monotonic
 
 from dllm_bench.errors import BenchError, DecodeError
-from dllm_bench.runs.work import Assignment, Items, Work
+from dllm_bench.runs.work import Assignment, Items, Lanes, Loaders, Work
 
 Worker = Hashable
 NUMBERS = count()
@@ -18,13 +18,15 @@ class Call:
     number: int  # of the assignment; a worker starts a new session when it changes
     work: Work
     items: Items
+    keeps_idle_models: bool
 
 
 class WorkQueue:
     """An assignment in progress."""
 
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, assignment: Assignment, lane: Loaders) -> None:
         self.assignment = assignment
+        self.lane = lane
         self.number = next(NUMBERS)
         self.waiting: deque[Items] = deque()
         self.unfinished: set[Hashable] = set()
@@ -88,16 +90,33 @@ class HeldItems:
 
 
 class Schedule:
-    """A worker that finds one assignment's queue empty goes on to the next, without waiting."""
+    """A worker that finds one assignment's queue empty goes on to the next, without waiting.
 
-    def __init__(self, assignments: Iterable[Assignment], patience: float = float("inf")) -> None:
-        self._coming = iter(assignments)
+    It stays with the models that it has loaded for as long as they have work. Then it joins the
+    lane that has the fewest workers.
+    """
+
+    def __init__(
+        self,
+        lanes: Lanes,
+        patience: float = float("inf"),
+        last_lanes: dict[Worker, Loaders] | None = None,
+    ) -> None:
+        """`last_lanes` says where each worker last worked, and is kept up to date."""
+        self._coming = {lane: iter(assignments) for lane, assignments in lanes.items()}
+        self._last_lanes = {} if last_lanes is None else last_lanes
         self._patience = patience
         self._queues: list[WorkQueue] = []
         self._held: dict[Worker, HeldItems] = {}
 
     def has_work(self) -> bool:
-        return any(not queue.is_over for queue in self._queues) or self._open_next() is not None
+        if any(not queue.is_over for queue in self._queues):
+            return True
+        return any(map(self._open_next, self._coming))
+
+    def lane_of(self, worker: Worker) -> Loaders:
+        """The models of the worker's last call."""
+        return self._last_lanes[worker]
 
     def next_call(self, worker: Worker) -> Call | None:
         """The next call for a worker that has replied to its last one."""
@@ -114,7 +133,9 @@ class Schedule:
     def _hand_over(self, worker: Worker, held: HeldItems, items: Items) -> Call:
         held.asked_at = monotonic()
         self._held[worker] = held
-        return Call(held.queue.number, held.queue.assignment.work, items)
+        self._last_lanes[worker] = held.queue.lane
+        assignment = held.queue.assignment
+        return Call(held.queue.number, assignment.work, items, assignment.keeps_idle_models)
 
     def replied(self, worker: Worker, results: Items) -> None:
         held = self._held.get(worker)
@@ -128,6 +149,10 @@ class Schedule:
         if held:
             held.queue.faults[worker] = error
             self._put_back(held)
+
+    def abandon(self, worker: Worker, error: BenchError) -> None:
+        """End the worker's assignment, which no worker can do."""
+        self._held.pop(worker).queue.end(error)
 
     def died(self, worker: Worker, cause: str) -> None:
         held = self._held.pop(worker, None)
@@ -162,17 +187,20 @@ class Schedule:
 
     def _queue_for(self, worker: Worker) -> WorkQueue | None:
         self._queues = [queue for queue in self._queues if not queue.is_over]
-        usable = (queue for queue in self._queues if queue.waiting and worker not in queue.faults)
-        # A worker that fails at everything must not open every run ahead of the others.
-        is_ahead = any(queue.waiting for queue in self._queues)
-        queue = next(usable, None)
-        if queue or is_ahead:
-            return queue
-        return self._open_next()
+        loaded = set(self._last_lanes.get(worker, ()))
+        workers = Counter(held.queue.lane for held in self._held.values())
+        for lane in sorted(self._coming, key=lambda lane: (len(set(lane) - loaded), workers[lane])):
+            waiting = [queue for queue in self._queues if queue.waiting and queue.lane == lane]
+            usable = (queue for queue in waiting if worker not in queue.faults)
+            # A worker that fails at everything must not open every run ahead of the others.
+            queue = next(usable, None) if waiting else self._open_next(lane)
+            if queue:
+                return queue
+        return None
 
-    def _open_next(self) -> WorkQueue | None:
-        for assignment in self._coming:
-            queue = WorkQueue(assignment)
+    def _open_next(self, lane: Loaders) -> WorkQueue | None:
+        for assignment in self._coming[lane]:
+            queue = WorkQueue(assignment, lane)
             queue.refill()
             if not queue.is_over:
                 self._queues.append(queue)

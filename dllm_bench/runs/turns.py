@@ -15,9 +15,11 @@ from dllm_bench.engine.results import Prompt
 from dllm_bench.errors import BenchError
 from dllm_bench.hashing import digest
 from dllm_bench.metrics.baselines import Baselines
+from dllm_bench.models.loading import ModelLoader
 from dllm_bench.runs.decoding import prompt_hash
 from dllm_bench.runs.manifest import manifest_for
 from dllm_bench.runs.plan import Planner
+from dllm_bench.runs.pool import fit_together
 from dllm_bench.runs.run_plan import InTurn, RunPlan
 from dllm_bench.runs.stored_runs import stored_decoder
 from dllm_bench.store.folder import ERRORS, RunFolder
@@ -31,7 +33,7 @@ def all_in_turn(plans: list[RunPlan], first_item: int = 0) -> list[RunPlan]:
     """Makes all these runs take turns, since any two of them may be compared."""
     paths = frozenset(plan.path for plan in plans)
     in_turn = InTurn(paths, first_item, first_item + MAX_TIMED_AGAIN)
-    return [replace(plan, in_turn=in_turn) for plan in plans]
+    return [replace(plan, in_turn=(in_turn,)) for plan in plans]
 
 
 class PlannedFolder(RunFolder):
@@ -66,7 +68,7 @@ def in_turn_with_baselines(plans: list[RunPlan], planner: Planner) -> list[RunPl
         if not baseline or baseline.path == plan.path:
             return plan
         pair = frozenset({plan.path, baseline.path})
-        plan = replace(plan, in_turn=InTurn(pair, stop=MAX_TIMED_AGAIN))
+        plan = replace(plan, in_turn=(InTurn(pair, stop=MAX_TIMED_AGAIN),))
         if baseline.path in planned or not baseline.manifest["identity"]["timed"]:
             return plan
         return replace(plan, stored_baseline=plan_stored_baseline(baseline, plan, planner))
@@ -92,6 +94,38 @@ def plan_stored_baseline(baseline: RunFolder, beside: RunPlan, planner: Planner)
     return None
 
 
+def is_baseline_on_other_model(other: RunPlan, plan: RunPlan) -> bool:
+    is_compared = any(other.path in in_turn.runs for in_turn in plan.in_turn)
+    is_other_model = other.loader is not plan.loader
+    is_named = other.spec.names["model"] == plan.spec.settings.baseline_model
+    return is_compared and is_other_model and is_named
+
+
+def groups_of(plans: list[RunPlan]) -> list[list[RunPlan]]:
+    """The runs that are done together: one batched run, or timed runs that take turns.
+
+    A baseline on another model joins each group that is compared with it, if both models fit.
+    """
+    groups = [[plans[index] for index in group] for group in side_by_side([p.spec for p in plans])]
+    timed = [plan for plan in plans if plan.identity["timed"]]
+    joined = set()
+    for group in groups:
+        comparing = [p for p in group if p.identity["timed"] and p.spec.settings.baseline_model]
+        for other in timed:
+            is_wanted = any(is_baseline_on_other_model(other, plan) for plan in comparing)
+            if is_wanted and fit_together(group[0].loader, other.loader):
+                group.append(other)
+                joined.add(other.path)
+    return [group for group in groups if not all(plan.path in joined for plan in group)]
+
+
+def prompts_by_model(plans: list[RunPlan]) -> dict[ModelLoader, dict[str, Prompt]]:
+    """For the runs of one group. Each model has its own tokens for an item."""
+    longest_last = sorted(plans, key=lambda plan: len(plan.prompts))
+    prompts = {plan.loader: plan.prompts for plan in longest_last}
+    return {loader: {prompt.id: prompt for prompt in own} for loader, own in prompts.items()}
+
+
 def stored_baselines(plans: list[RunPlan]) -> list[RunPlan]:
     baselines = (plan.stored_baseline for plan in plans)
     return list({baseline.path: baseline for baseline in baselines if baseline}.values())
@@ -100,23 +134,28 @@ def stored_baselines(plans: list[RunPlan]) -> list[RunPlan]:
 class StoredTurns:
     """The turns in which one run's items were timed."""
 
-    def __init__(self, plan: RunPlan, to_decode: list[Prompt]) -> None:
+    def __init__(self, plan: RunPlan, prompts: dict[str, Prompt], to_decode: list[Prompt]) -> None:
         self.folder = RunFolder(plan.path)
+        self.prompts = prompts
         self._turns = self.folder.turns()
         # An item that has failed will probably fail again, so nothing is timed beside it yet.
         failed = self.folder.read(ERRORS)
         self._to_decode = {prompt.id for prompt in to_decode if prompt.id not in failed}
 
-    def timing_ids(self, prompt: Prompt) -> set[str | None]:
-        turns = self._turns.get(prompt.id, {})
-        return {id for id, line in turns.items() if line["prompt_hash"] == prompt_hash(prompt)}
+    def timing_ids(self, item: str) -> set[str | None]:
+        if item not in self.prompts:
+            return set()
+        wanted = prompt_hash(self.prompts[item])
+        return {
+            id for id, line in self._turns.get(item, {}).items() if line["prompt_hash"] == wanted
+        }
 
-    def will_have(self, prompt: Prompt) -> bool:
-        return prompt.id in self._to_decode or bool(self.timing_ids(prompt))
+    def will_have(self, item: str) -> bool:
+        return item in self._to_decode or bool(self.timing_ids(item))
 
 
-def took_turns(runs: list[StoredTurns], prompt: Prompt) -> bool:
-    shared = set.intersection(*(run.timing_ids(prompt) for run in runs))
+def took_turns(runs: list[StoredTurns], item: str) -> bool:
+    shared = set.intersection(*(run.timing_ids(item) for run in runs))
     if shared == {None}:
         return took_turns_without_ids([run.folder.manifest for run in runs])
     return bool(shared)
@@ -127,26 +166,26 @@ def items_to_time_again(
 ) -> defaultdict[Path, dict[str, Prompt]]:
     """The stored items that need a new turn, if each run is to have its `prompts` decoded."""
     again: defaultdict[Path, dict[str, Prompt]] = defaultdict(dict)
-    for places in side_by_side([plan.spec for plan in plans]):
-        group = [plans[index] for index in places]
+    for group in groups_of(plans):
         compared: dict[InTurn, list[Prompt]] = {}
         for plan in group:
-            if plan.in_turn and plan.identity["timed"]:
-                known = compared.get(plan.in_turn, [])
-                compared[plan.in_turn] = max(known, prompts[plan.path], key=len)
+            for in_turn in plan.in_turn if plan.identity["timed"] else ():
+                known = compared.get(in_turn, [])
+                compared[in_turn] = max(known, prompts[plan.path], key=len)
         if not compared:
             continue
+        own_prompts = prompts_by_model(group)
         stored = {
-            plan.path: StoredTurns(plan, prompts.get(plan.path, []))
+            plan.path: StoredTurns(plan, own_prompts[plan.loader], prompts.get(plan.path, []))
             for plan in stored_baselines(group) + group
         }
         for in_turn, items in compared.items():
             runs = [run for path, run in stored.items() if path in in_turn.runs]
             for prompt in items[in_turn.start : in_turn.stop]:
-                present = [run for run in runs if run.will_have(prompt)]
-                if len(present) < 2 or took_turns(present, prompt):
+                present = [run for run in runs if run.will_have(prompt.id)]
+                if len(present) < 2 or took_turns(present, prompt.id):
                     continue
                 for run in present:
-                    if run.timing_ids(prompt):
-                        again[run.folder.path][prompt.id] = prompt
+                    if run.timing_ids(prompt.id):
+                        again[run.folder.path][prompt.id] = run.prompts[prompt.id]
     return again

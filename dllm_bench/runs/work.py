@@ -1,14 +1,16 @@
 """What a pool of workers is asked to do."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from dllm_bench.errors import BenchError
 from dllm_bench.models.loading import ModelLoader
-from dllm_bench.models.model import Model
 
 Items = dict[Hashable, Any]  # inputs by key; or results, where a BenchError marks a failed item
+Loaders = tuple[ModelLoader, ...]  # the models of some work: one, or two that take turns
+Result = TypeVar("Result")
 
 
 class Session(Protocol):
@@ -23,7 +25,9 @@ class Work(Protocol):
     def capacity(self) -> int:
         """A worker draws more while it holds fewer items than this."""
 
-    def start(self, model: Model) -> Session: ...
+    @property
+    def start(self) -> Callable[..., Session]:
+        """It is called with each model that the work runs on."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,10 @@ class Assignment:
     bundles: Iterable[Items]  # drawn lazily; a bundle's items go to one worker
     deliver: Callable[[Items], None]  # gets each item's result once
     finish: Callable[[BenchError | None], None]
+    keeps_idle_models: bool = False  # if not, the work gets all of a worker's memory
+
+
+Lanes = Mapping[Loaders, Iterable[Assignment]]  # the assignments, by the models that they run on
 
 
 class Pool(Protocol):
@@ -41,6 +49,9 @@ class Pool(Protocol):
 
     def run(self, loader: ModelLoader, assignments: Iterable[Assignment]) -> None:
         """Returns once `finish` has been called for each."""
+
+    def start(self, job: Callable[[], Result]) -> Future[Result]:
+        """Give `job` to one worker. `run` goes on with the others until it has ended."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Chooses, for each model, between the calling process and Ray."""
 
 import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -14,7 +16,7 @@ from dllm_bench.runs.judging import BackgroundJudge
 from dllm_bench.runs.pool import LocalPool
 from dllm_bench.runs.ray_cluster import connected
 from dllm_bench.runs.ray_pool import PoolShape, RayPool
-from dllm_bench.runs.work import Pool
+from dllm_bench.runs.work import Loaders, Pool
 
 # Below this, threads gain little, and on a busy machine they mostly wait for each other.
 MAX_PARAMETERS_ON_ONE_THREAD = 20_000_000
@@ -47,7 +49,10 @@ def pool_shape_for(
 
 
 class Workers:
-    """Keeps one pool of workers alive at a time, and stops every process that it started."""
+    """Keeps one pool of workers alive at a time, and stops every process that it started.
+
+    A command opens it once, so that its models stay loaded from one round to the next.
+    """
 
     def __init__(self, settings: CommandSettings | None = None) -> None:
         self._settings = settings or CommandSettings()
@@ -96,7 +101,27 @@ class Workers:
         """A CPU's name holds its thread count, so this comes before the device is named."""
         torch.set_num_threads(self._threads_for(loader))
 
+    def is_loaded(self, loader: ModelLoader) -> bool:
+        return (self._remote or self._local).holds(loader)
+
     def pool_for(self, loader: ModelLoader) -> Pool:
+        return self._ready_pool(loader)
+
+    def pools_for(
+        self, lanes: Iterable[Loaders]
+    ) -> Iterator[tuple[LocalPool | RayPool, list[Loaders]]]:
+        """Each pool in turn, with the lanes that it can run. Loaded models come first."""
+        by_shape = defaultdict(list)
+        for lane in sorted(lanes, key=lambda lane: not all(map(self.is_loaded, lane))):
+            by_shape[self.shape(self._widest(lane))].append(lane)
+        for alike in by_shape.values():
+            yield self._ready_pool(self._widest(alike[0])), alike
+
+    def _widest(self, lane: Loaders) -> ModelLoader:
+        """Two models that take turns get the same threads."""
+        return max(lane, key=self._threads_for)
+
+    def _ready_pool(self, loader: ModelLoader) -> LocalPool | RayPool:
         self.use_threads_for(loader)
         shape = self.shape(loader)
         if not self.is_joined and shape.size == 1:

@@ -43,7 +43,9 @@ class Recorded:
 )
 def test_each_item_is_delivered_once_whoever_dies(shapes, workers, patience, random):
     runs = [Recorded(count, *shape) for count, shape in shapes]
-    schedule = Schedule((each.assignment for each in runs), patience)
+    schedule = Schedule(
+        {(at,): [each.assignment for each in runs[at::2]] for at in (0, 1)}, patience
+    )
     sessions, busy, deaths = {}, set(), 3
     while schedule.has_work():
         for worker in set(range(workers)) - busy:
@@ -67,7 +69,7 @@ def test_each_item_is_delivered_once_whoever_dies(shapes, workers, patience, ran
 
 def test_an_item_that_kills_workers_fails_alone():
     run, deaths = Recorded(6, capacity=4), 0
-    schedule = Schedule([run.assignment])
+    schedule = Schedule({(): [run.assignment]})
     while call := schedule.next_call("worker"):
         if (2, 0) in call.items:
             deaths += 1
@@ -81,7 +83,10 @@ def test_an_item_that_kills_workers_fails_alone():
 
 def test_a_run_fails_only_when_no_worker_can_do_it():
     first, second = Recorded(2), Recorded(1)
-    schedule, full = Schedule([first.assignment, second.assignment]), BenchError("out of memory")
+    schedule, full = (
+        Schedule({(): [first.assignment, second.assignment]}),
+        BenchError("out of memory"),
+    )
     lost = schedule.next_call("a").items
     schedule.failed("a", full)
     schedule.fail_unassignable("ab", NOBODY)
@@ -94,9 +99,21 @@ def test_a_run_fails_only_when_no_worker_can_do_it():
 
 
 def test_an_idle_worker_starts_the_next_run_and_a_bundle_stays_together():
-    schedule = Schedule([Recorded(1, bundle=3).assignment, Recorded(1).assignment])
+    schedule = Schedule({(): [Recorded(1, bundle=3).assignment, Recorded(1).assignment]})
     first, second = schedule.next_call("a"), schedule.next_call("b")
     assert (len(first.items), len(second.items), first.number != second.number) == (3, 1, True)
+
+
+def test_workers_spread_over_the_models_and_stay_with_their_own():
+    last_lanes = {}
+    for workers in ("ab", "ba"):  # two rounds
+        lanes = {(model,): [Recorded(2).assignment, Recorded(1).assignment] for model in "MN"}
+        schedule = Schedule(lanes, last_lanes=last_lanes)
+        for worker in 3 * workers:
+            [item] = schedule.next_call(worker).items
+            assert schedule.lane_of(worker) == {"a": ("M",), "b": ("N",)}[worker]
+            schedule.replied(worker, {item: "done"})
+        assert not schedule.has_work()
 
 
 def test_only_a_worker_that_never_started_is_dropped_after_a_long_wait():
@@ -110,7 +127,7 @@ def test_only_a_worker_that_never_started_is_dropped_after_a_long_wait():
     pool._ray = ray
     pool._workers = [RayWorker(each, each, 0, created=-math.inf) for each in ("a", "b", "never")]
     for _ in range(3):
-        pool._collect(Schedule([]))
+        pool._collect(Schedule({}))
     assert ([each.name for each in pool._workers], killed) == (["a", "b"], ["never"])
 
 

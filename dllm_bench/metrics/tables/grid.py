@@ -55,6 +55,9 @@ class Cell(Options):
     # Only the first so many items of each run count, although the runs may hold more.
     accuracy_limit: int | None = Field(None, ge=1)
     speed_limit: int | None = Field(None, ge=1)
+    # How far claims may read the speed runs. None means `speed_limit`, and the runs' own traces.
+    claim_speed_limit: int | None = Field(None, ge=1)
+    claim_trace_limit: int | None = Field(None, ge=0)
     own_options: list[str] = Field(default_factory=list)  # the keys that define its method
     remarks: list[str] = Field(default_factory=list)  # printed under the table, after its name
     published: dict[MeasureName, float] = Field(default_factory=dict)

@@ -55,6 +55,7 @@ class Result:
     unlike: dict[Aspect, str] = field(default_factory=dict)  # why it is not compared with baseline
     remarks: list[str] = field(default_factory=list)
     is_partial: bool = False  # whether some item that was asked for is still to be done
+    is_provisional: bool = False  # whether its routers have had only a share of their recipe
     contrasts: dict[str, Contrast] = field(default_factory=dict)  # from which a mean is taken
     mcnemar_p: float | None = None
     data_set: str = ""  # the name of its task's config file
@@ -177,6 +178,7 @@ def facts_of(data: CellRuns, cell: Cell) -> dict[str, Any]:
         "source": speed.manifest["config"]["model"]["source"],
         "device_type": conditions["device_type"],
         "judge": ", ".join(sorted(judges_of(accuracy))) or None,
+        "provisional": speed.manifest.get("provisional"),
         **timing,
     }
 
@@ -214,6 +216,7 @@ def measure_cell(
         decoder=manifest["names"]["decoder"],
         display=manifest.get("display", {}),
         is_partial=data.is_partial,
+        is_provisional="provisional" in manifest,
     )
     add_measures(row, scores, speeds, grid)
     row.remarks = cell.remarks + remarks.about_items(data.accuracy)
@@ -250,6 +253,7 @@ def mean_row(cell: Cell, rows: list[Result]) -> Result:
         display=max((row.display for row in rows), key=len),
         unlike={aspect: why for row in rows for aspect, why in row.unlike.items()},
         is_partial=any(row.is_partial for row in rows),
+        is_provisional=any(row.is_provisional for row in rows),
     )
 
 

@@ -66,6 +66,8 @@ def marks(row: Result, metric: str) -> str:
         signs.append("‡")
     if not is_score and row.coverage.undecoded_share:
         signs.append("§")
+    if row.is_provisional:
+        signs.append("¶")
     return "".join(signs)
 
 

@@ -17,6 +17,7 @@ LATEX_SIGNS = {
     **{sign: rf"\texttt{{\char{ord(sign)}}}" for sign in '\\~^"'},
     "‡": r"\ddag{}",
     "§": r"\S{}",
+    "¶": r"\P{}",
     **{"`": r"\texttt{\char18}", "†": r"\dag{}", "−": "$-$", "×": r"$\times$", "α": r"$\alpha$"},
 }
 # An underscore inside a word is never emphasis.

@@ -23,6 +23,10 @@ NOT_ALL_DECODED = (
     "§ Some items ended in an error, so this is measured on the others alone. If the failed items "
     "were the hardest, it flatters the decoder."
 )
+PROVISIONAL = (
+    "¶ Provisional: this row's routers have had only a share of their training. It can confirm a "
+    "published figure or a claim, but cannot refute one."
+)
 TWO_RUNS_DIFFER = "Differ from own batched run"
 MAX_OUTSIDE_DEVICE = 10  # percent of wall time; published gains are often of this size
 
@@ -151,6 +155,8 @@ def shared_notes(results: Results) -> list[str]:
         notes.append(TIMED_APART)
     if any(row.coverage.undecoded_share for row in results.rows):
         notes.append(NOT_ALL_DECODED)
+    if any(row.is_provisional for row in results.rows):
+        notes.append(PROVISIONAL)
     if any(row.tasks for row in results.rows):
         notes.append("Tasks weigh equally in a mean, which is geometric for rates and ratios.")
     notes += row_notes(results) + setup_notes(results)
