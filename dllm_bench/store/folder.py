@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dllm_bench.errors import DamagedRunError, StorageError, first_line
+from dllm_bench.hashing import digest
 from dllm_bench.store.jsonl import Line, read_lines
 from dllm_bench.store.migration import upgraded_error, upgraded_manifest, upgraded_sample
 
@@ -22,6 +23,13 @@ TRACES = "traces.jsonl"
 TIMINGS = "timings.jsonl"  # of stored items that were timed again, in turn with another run
 UPGRADES = {SAMPLES: upgraded_sample, TIMINGS: upgraded_sample, ERRORS: upgraded_error}
 MANIFEST_KEYS = ("created", "names", "identity", "config", "changed", "versions", "hardware")
+
+
+def without_tokens(sample: Line) -> Line:
+    """A hash of the answer's tokens takes the place of the canvas's ids, if the line has them."""
+    ids = sample.get("token_ids")
+    answer_hash = digest(ids[: sample["answer_tokens"]])[:16] if ids else None
+    return sample | {"token_ids": None, "answer_hash": answer_hash}
 
 
 @dataclass(frozen=True)
@@ -63,7 +71,7 @@ class RunFolder:
 
     def turns(self) -> dict[str, dict[str | None, Line]]:
         """Each item's timings by their `timing_id`, oldest first, as samples without token ids."""
-        samples = {line["id"]: line | {"token_ids": None} for line in self.lines(SAMPLES)}
+        samples = {line["id"]: without_tokens(line) for line in self.lines(SAMPLES)}
         turns = {id: {sample.get("timing_id"): sample} for id, sample in samples.items()}
         for line in self.lines(TIMINGS):
             sample = samples.get(line["id"])

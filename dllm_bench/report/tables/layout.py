@@ -25,6 +25,7 @@ MCNEMAR = "mcnemar_p"
 SECOND_TABLE = (
     *(OWN_ACCURACY, "accuracy_change", MCNEMAR, "tpf", "latency_ratio", "alpha", "alpha_fit"),
     *("r", "break_even_margin", "predicted_speedup", "flip_rate"),
+    *("same_as_baseline", "flops_per_token", "peak_memory_gb"),
 )
 
 

@@ -25,6 +25,7 @@ from dllm_bench.report.tables.notes import (
 SHOWN = (
     *("model", "task", "decoder", "options", "version", "n", "accuracy", "coherence", "creativity"),
     *("tpf", "tps", "speedup", "throughput", "alpha_fit", "r", *EXTRA_WORK, "flip_rate"),
+    *("flops_per_token", "peak_memory_gb", "same_as_baseline"),
     *("empty_rate", "cut_off_rate", "unparsed_rate", "error_rate"),
 )
 # The heading and number format of each column that holds numbers.
@@ -91,7 +92,9 @@ def tie_breakers(frame: pd.DataFrame) -> list[str]:
 
 def render(frame: pd.DataFrame) -> str:
     shown = {name: NUMBERS.get(name, (name, "")) for name in SHOWN}
-    shown |= {name: (name, ".1f") for name in frame.columns if name not in COLUMNS}
+    for name in frame.columns.difference(COLUMNS, sort=False):  # graders' and decoders' own numbers
+        is_small = frame[name].astype(float).abs().max() < 10
+        shown[name] = (visible(name), ".3g" if is_small else ".1f")
     shown |= {name: (name, "") for name in CONDITIONS if frame[name].nunique() > 1}
     shown |= {name: (name, "") for name in tie_breakers(frame)}
     rows = frame.to_dict("records")
