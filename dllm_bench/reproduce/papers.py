@@ -51,11 +51,16 @@ class PaperTable(Options):
     notes: list[str] = Field(default_factory=list)
     # By task and method: for each model in turn, a value for each column.
     published: dict[str, dict[str, list[list[float | None] | None]]] = Field(default_factory=dict)
+    # By method and measure: what the paper states outside this table. Only the forecast reads it.
+    stated: dict[str, dict[MeasureName, float]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         if any("decoder" not in method for method in self.methods.values()):
             raise ValueError("each method needs a decoder")
+        strangers = [method for method in self.stated if method not in self.methods]
+        if strangers:
+            raise ValueError(f"stated names {strangers[0]}, which is not a method of the table")
         for task, by_method in self.published.items():
             for method, by_model in by_method.items():
                 if task not in (*self.tasks, MEAN) or method not in self.methods:
@@ -82,6 +87,7 @@ def is_built_in(model: str) -> bool:
 class Choices(Options):
     scale: Literal["full", "tiny"] = "full"
     dry_run: bool = False
+    gpus: int | None = Field(None, ge=1)  # of the machine that a dry run forecasts for
     speed_items: int | None = Field(None, ge=1)
     output_dir: str | None = Field(None, min_length=1)
 
@@ -138,33 +144,45 @@ class ReproduceOptions:
     def added(self) -> list[str]:
         return [str(name) for name in self.lists.get("add", [])]
 
+    @property
+    def is_quick_trial(self) -> bool:
+        """At tiny scale, a `limit` says that the user wants a quick run."""
+        return self.is_tiny and "limit" in self.overrides
+
     def tables(self) -> dict[str, PaperTable]:
         """By the name of their files."""
-        # Some figures need the ablations, which are cheap at tiny scale. With `limit`, skip them:
-        # the user wants a quick run.
-        usual = "all" if self.is_tiny and "limit" not in self.overrides else "table1"
+        # Some figures need the ablations, which are cheap at tiny scale.
+        usual = "all" if self.is_tiny and not self.is_quick_trial else "table1"
         asked = [str(name) for name in self.lists.get("table", [usual])]
-        suffix = "-tiny" if self.is_tiny else ""
         found = {}
         for paper in self.papers:
-            config = {k: v for k, v in group_config("paper", paper).items() if k not in NOT_TABLES}
-            for name in config if "all" in asked else ("table1" if n == "1" else n for n in asked):
-                if name not in config:
-                    raise unknown(f"table of {paper}", name, [*config, "all"])
-                found[f"{paper}-{name}{suffix}"] = self._table(config[name], paper)
+            tables = self.table_names(paper)
+            for name in tables if "all" in asked else ("table1" if n == "1" else n for n in asked):
+                if name not in tables:
+                    raise unknown(f"table of {paper}", name, [*tables, "all"])
+                found[self.grid_name(paper, name)] = self.table(paper, name)
         self._check_filters(list(found.values()))
         return found
+
+    @staticmethod
+    def table_names(paper: str) -> list[str]:
+        return [name for name in group_config("paper", paper) if name not in NOT_TABLES]
+
+    def grid_name(self, paper: str, table: str) -> str:
+        return f"{paper}-{table}-tiny" if self.is_tiny else f"{paper}-{table}"
 
     def keeps(self, group: str, name: str) -> bool:
         return name in self.lists.get(group, [name])
 
-    def _table(self, config: Any, paper: str) -> PaperTable:
+    def table(self, paper: str, name: str) -> PaperTable:
+        config = group_config("paper", paper)[name]
         if not isinstance(config, dict):
             raise ConfigError(f"paper/{paper}.yaml must hold tables by name, as `table1:`.")
         values = {key: value for key, value in config.items() if key != "tiny"}
         has_tiny_part = isinstance(config.get("tiny"), dict)
         if self.is_tiny and has_tiny_part:
-            values |= {"published": {}, "without": {}, "notes": [], "mean": False} | config["tiny"]
+            values |= {"published": {}, "stated": {}, "without": {}, "notes": [], "mean": False}
+            values |= config["tiny"]
         table = PaperTable.checked(values, f"paper/{paper}.")
         if self.is_tiny and not has_tiny_part and not all(map(is_built_in, table.models.values())):
             raise ConfigError(
