@@ -2,6 +2,7 @@
 
 import filecmp
 import json
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,16 +11,8 @@ from omegaconf import OmegaConf
 
 from dllm_bench.config.groups import BUILT_IN, CONF
 from dllm_bench.errors import CheckpointError, ConfigError
+from dllm_bench.models.families.table import FAMILIES, MASKED_LM, Family, family_of
 from dllm_bench.models.spec import ModelSpec
-
-CONFIGS_OF_MODEL_TYPE = {
-    "llada": ("llada_8b_instruct", "llada_1_5"),
-    "dream": ("dream_7b_instruct", "dream_7b_base"),
-    "llada2_moe": ("llada2_1_mini", "llada2_0_mini"),
-    "diffusion_gemma": ("diffusion_gemma",),
-}
-# Any other model is a masked LM, or is refused when it is loaded.
-MASKED_LM = ("masked_lm",)
 
 
 def hub_id_of(source: str) -> str:
@@ -49,7 +42,7 @@ def configs_by_content(source: str, revision: str | None) -> tuple[str, ...]:
         has_its_config = checkpoint.config == read_json(tiny_model / "config.json")
         if has_its_config or (weights.is_file() and filecmp.cmp(weights, tiny_model / WEIGHTS)):
             return (tiny_model.name,)
-    return CONFIGS_OF_MODEL_TYPE.get(str(checkpoint.config.get("model_type")).lower(), MASKED_LM)
+    return family_of(checkpoint.config).configs
 
 
 # Every point of a sweep asks, and the hub should be asked once.
@@ -66,10 +59,22 @@ def configs_for(source: str, revision: str | None) -> tuple[str, ...]:
     return configs_on_hub(source, revision)
 
 
+def likely_family(model: dict[str, Any]) -> Family | None:
+    """A local folder's family, or else the first of the config's kind. It downloads nothing."""
+    # A faulty folder is explained when it is loaded.
+    with suppress(OSError, ValueError, TypeError, KeyError, RuntimeError):
+        config = json.loads((Path(model["source"]).expanduser() / "config.json").read_bytes())
+        family = FAMILIES[str(config["model_type"]).lower()]
+        if model.get("kind") in (None, family.kind):
+            return family
+    of_its_kind = (family for family in FAMILIES.values() if family.kind == model.get("kind"))
+    return next(of_its_kind, None)
+
+
 def lacks_cache(model: ModelSpec) -> bool:
     """A checkpoint that cannot be read is reported when it is loaded, and costs only its runs."""
     try:
-        return configs_for(model.source, model.revision) == MASKED_LM
+        return configs_for(model.source, model.revision) == MASKED_LM.configs
     except CheckpointError:
         return False
 

@@ -7,17 +7,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dllm_bench.errors import ConfigError, unknown
+from dllm_bench.models.families.table import FAMILIES, MASKED_LM, TINY_MODELS
 
 CONF = Path(__file__).parent.parent / "conf"
 CONFIG_DIR_VARIABLE = "DLLM_BENCH_CONFIG_DIR"
 GROUPS = ("model", "decoder", "task", "protocol", "judge")
+FAMILY_CONFIGS = [name for family in (*FAMILIES.values(), MASKED_LM) for name in family.configs]
 # These files hold defaults, which a preset may change. Any other file is a user's, even in conf/,
 # and its values beat the presets.
 BUILT_IN = {
-    "model": "diffusion_gemma dream_7b_base dream_7b_instruct llada2_0_mini llada2_1_mini "
-    "llada_1_5 llada_8b_instruct masked_lm tiny_gemma tiny_llada2 tiny_masked",
-    "decoder": "adablock dkv_cache eb_decode eb_sampler fast_dllm flowblock klass learn2pd "
-    "llada2_threshold lsp oba token_editing vanilla wino",
+    "model": " ".join([*FAMILY_CONFIGS, *TINY_MODELS.values(), "qwen2_5_7b_base"]),
+    "decoder": "adablock autoregressive d2cache daedal dkv_cache dllm_cache dpad eb_decode "
+    "eb_sampler fast_dllm fast_dllm_v2 flowblock klass learn2pd llada2_threshold lsp oba prophet "
+    "sdar token_editing vanilla wino",
     "task": "arc_challenge countdown custom gpqa gsm8k hellaswag humaneval lm_eval math500 mbpp "
     "mmlu piqa running_totals sudoku truthfulqa winogrande writingprompts",
     "judge": "gemini llama_cpp local vllm",

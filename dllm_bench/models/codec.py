@@ -12,6 +12,8 @@ from transformers.convert_slow_tokenizer import bytes_to_unicode
 from dllm_bench.errors import ConfigError
 
 THINKING_SWITCH = "enable_thinking"
+# Llama 3.1's. Llama 3.2's template would write today's date, and change every prompt overnight.
+TEMPLATE_DATE = "26 Jul 2024"
 GEMMA_THINKING_MARKS = {"<|channel>", "<channel|>"}
 THINKING_MARKS = {"<think>", "</think>", *GEMMA_THINKING_MARKS}
 # A special token with such a name marks the thinking or the answer, which graders must tell apart.
@@ -40,7 +42,11 @@ def tags_in_text(special: set[str], tokenizer: PreTrainedTokenizerBase) -> set[s
 
 class Codec:
     def __init__(
-        self, tokenizer: PreTrainedTokenizerBase, chat_template: bool, thinking: bool
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        chat_template: bool,
+        thinking: bool,
+        can_think: bool = True,
     ) -> None:
         self.tokenizer = tokenizer
         self.uses_chat_template = chat_template and bool(tokenizer.chat_template)
@@ -52,10 +58,13 @@ class Codec:
         dropped = self.ids_of(special - kept)
         # An output layer may be wider than its tokenizer; such ids have no text either.
         self._ids_with_text = set(self._vocabulary.values()) - set(dropped)
-        can_think = self.uses_chat_template and THINKING_SWITCH in str(tokenizer.chat_template)
+        template = str(tokenizer.chat_template) if self.uses_chat_template else ""
+        can_think = can_think and THINKING_SWITCH in template
         if thinking and not can_think:
             raise ConfigError("model.thinking=true, but this chat template has no such mode.")
         self._switches: dict[str, Any] = {THINKING_SWITCH: thinking} if can_think else {}
+        if "date_string" in template:
+            self._switches["date_string"] = TEMPLATE_DATE
         self.token_text = cache(lambda id: self.decode([id]))
 
     def ids_of(self, tokens: Iterable[str | None]) -> tuple[int, ...]:
@@ -118,3 +127,12 @@ class Codec:
 
     def _plain_decode(self, token_ids: list[int]) -> str:
         return cast(str, self.tokenizer.decode(token_ids, clean_up_tokenization_spaces=False))
+
+
+class AutoregressiveCodec(Codec):
+    def encode_raw(self, prompt: str) -> list[int]:
+        """A start token only if the tokenizer itself adds one, and the text does not bring it."""
+        tokens = self.tokenize(prompt)
+        start = [self.tokenizer.bos_token_id]
+        adds_start = self.tokenizer.encode("a")[:1] == start
+        return [*start, *tokens] if adds_start and tokens[:1] != start else tokens

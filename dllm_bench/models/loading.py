@@ -1,16 +1,14 @@
 """Loads a model in two steps, so that every check runs before the weights are read."""
 
+from pkgutil import resolve_name
 from typing import Any
 
 from dllm_bench.errors import CheckpointError, ConfigError
 from dllm_bench.hashing import digest
 from dllm_bench.models.devices import hardware
-from dllm_bench.models.families import llada2
-from dllm_bench.models.families.block_causal_reader import BlockCausalReader
-from dllm_bench.models.families.formats import format_of
-from dllm_bench.models.families.readers import LladaOrDreamReader, MaskedLMReader, Reader
+from dllm_bench.models.families.readers import Reader
+from dllm_bench.models.families.table import family_of
 from dllm_bench.models.model import Model
-from dllm_bench.models.networks.masked_lm import is_masked_lm
 from dllm_bench.models.sources.checkpoint import Checkpoint
 from dllm_bench.models.spec import ModelSpec
 
@@ -28,27 +26,10 @@ def refuse_other_storage(config: dict[str, Any]) -> None:
 
 
 def reader_for(checkpoint: Checkpoint, spec: ModelSpec) -> Reader:
-    model_type = checkpoint.config.get("model_type")
     refuse_other_storage(checkpoint.config)
-    if format_of(checkpoint.config):
-        return LladaOrDreamReader(checkpoint, spec)
-    if model_type == llada2.MODEL_TYPE:
-        return BlockCausalReader(checkpoint, spec, llada2.read_llada2(checkpoint.config))
-    if model_type == "diffusion_gemma":
-        from dllm_bench.models.families.gemma_reader import GemmaReader  # a slow import
-
-        return GemmaReader(checkpoint, spec)
-    if model_type in ("mra", "yoso"):
-        raise CheckpointError(
-            f"{spec.source} has model_type={model_type!r}, which transformers runs with compiled "
-            "code that it downloads from the hub. No remote code is run: use another masked LM."
-        )
-    if is_masked_lm(model_type):
-        return MaskedLMReader(checkpoint, spec)
-    raise CheckpointError(
-        f"{spec.source} has model_type={model_type!r}, which is not supported: "
-        "use LLaDA, LLaDA-2, Dream, DiffusionGemma or a Hugging Face masked LM."
-    )
+    # A family's module is imported only when it is needed, since some are slow to import.
+    make_reader = resolve_name(f"dllm_bench.models.families.{family_of(checkpoint.config).reader}")
+    return make_reader(checkpoint, spec)
 
 
 class ModelLoader:
@@ -71,6 +52,11 @@ class ModelLoader:
             raise ConfigError(
                 f"{spec.source} is a {self.card.kind} model, but this model config is for "
                 f"{spec.kind} ones. `dllm-bench list` shows the others."
+            )
+        if spec.block_length and self.card.kind != "block_causal":
+            raise ConfigError(
+                f"model.block_length is for block-causal models, and {spec.source} is "
+                f"{self.card.kind}. Did you mean decoder.block_length?"
             )
         if len(self.devices) > 1 and not self._reader.can_split:
             raise ConfigError("Only DiffusionGemma can be split over several devices.")

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from dllm_bench.config.checkpoints import CONFIGS_OF_MODEL_TYPE
 from dllm_bench.config.groups import user_configs
 from dllm_bench.config.sweep import resolve_runs
 from dllm_bench.hashing import digest
+from dllm_bench.models.families.table import FAMILIES
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # Each with the number of its runs, and a hash of their values.
@@ -75,7 +75,7 @@ def forget_the_examples(monkeypatch):
 
 @pytest.mark.parametrize(("line", "count", "values"), RELEASED)
 def test_a_released_command_line_asks_for_the_same_runs(line, count, values, monkeypatch):
-    llada = CONFIGS_OF_MODEL_TYPE["llada"]  # what org/name would be found to be
+    llada = FAMILIES["llada"].configs  # what org/name would be found to be
     monkeypatch.setattr("dllm_bench.config.checkpoints.configs_on_hub", lambda *_: llada)
     with user_configs(str(EXAMPLES)):
         runs = resolve_runs(shlex.split(line), multirun=True)

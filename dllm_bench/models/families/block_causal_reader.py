@@ -1,28 +1,40 @@
-"""Reads any block-causal checkpoint. A family adds only its `Layout`, as `llada2.py` does."""
+"""Reads any block-causal checkpoint. A family adds only its `Layout`, as `fast_dllm_v2.py` does."""
 
-import torch
-
-from dllm_bench.errors import CheckpointError
+from dllm_bench.errors import CheckpointError, ConfigError
 from dllm_bench.models.card import BlockCausalCard
 from dllm_bench.models.codec import Codec
 from dllm_bench.models.families.formats import Layout
-from dllm_bench.models.families.readers import Devices, TransformerReader
-from dllm_bench.models.model import BlockCausalModel, Model
-from dllm_bench.models.segment import Network
+from dllm_bench.models.families.readers import TransformerReader
+from dllm_bench.models.model import BlockCausalModel
 from dllm_bench.models.sources.checkpoint import Checkpoint
 from dllm_bench.models.spec import ModelSpec
-from dllm_bench.models.static.masked import StaticTransformer
 
 
 class BlockCausalReader(TransformerReader):
-    card: BlockCausalCard
+    model_class = BlockCausalModel
 
-    def __init__(self, checkpoint: Checkpoint, spec: ModelSpec, layout: Layout) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        spec: ModelSpec,
+        layout: Layout,
+        block_length: int | None = None,
+    ) -> None:
+        """`block_length` is the one that the checkpoint names, if it does."""
         super().__init__(checkpoint, spec, layout)
         format = layout.format
         vocabulary = layout.architecture.vocabulary
-        assert format.block_length
-        codec = self.codec(stock_model=False, vocabulary=vocabulary)
+        block_length = spec.block_length or block_length or format.block_length
+        assert block_length
+        if block_length > layout.context_length:
+            raise ConfigError(
+                f"Blocks of {block_length} exceed the model's context of {layout.context_length}. "
+                "Lower model.block_length."
+            )
+        if block_length != format.block_length:
+            self.extra_conditions["block_length"] = block_length
+        codec = self.codec(stock_model=False, vocabulary=vocabulary, can_think=format.can_think)
+        self._check_mask(codec)
         mask_id = layout.mask_id
         self.card = BlockCausalCard(
             checkpoint,
@@ -33,15 +45,8 @@ class BlockCausalReader(TransformerReader):
             mask_id=self._id_of(format.mask_token, codec) if mask_id is None else mask_id,
             shift=format.shift,
             has_cache=True,
-            block_length=format.block_length,
+            block_length=block_length,
         )
-
-    def load(self, devices: Devices, dtype: torch.dtype, kernels: str) -> Model:
-        plain = self._load_network(devices[0], dtype)
-        network: Network = plain
-        if kernels == "static":
-            network = StaticTransformer.checked(plain)
-        return BlockCausalModel(self.card, devices, dtype, network)
 
     def _id_of(self, token: str | None, codec: Codec) -> int:
         ids = codec.ids_of([token])

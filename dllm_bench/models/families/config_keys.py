@@ -1,4 +1,4 @@
-"""Checks every key of a LLaDA, LLaDA-2 or Dream config, so that none is silently ignored."""
+"""Checks every key of a config that our transformer runs, so that none is silently ignored."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from dllm_bench.models.networks.transformer import Architecture
 
 OFF = (False, None)
 EXPERT_KEYS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
+ROPE_SECTIONS = ("rope_parameters", "rope_scaling")
 # Keys of related architectures, with the only values at which they leave ours unchanged.
 IMPLEMENTED_IN_BOTH: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("quantization_config", "compression_config", "clip_qkv"), (None,)),
@@ -78,9 +79,18 @@ def check_dense(config: dict[str, Any]) -> None:
         )
 
 
+def check_heads(shape: Architecture) -> None:
+    has_whole_heads = shape.head_dim or shape.width % shape.heads == 0
+    if not has_whole_heads or shape.head_width % 2 or shape.heads % shape.kv_heads:
+        raise CheckpointError(
+            f"config.json: {shape.heads} heads do not fit width {shape.width} "
+            f"and {shape.kv_heads} key-value heads."
+        )
+
+
 def with_rope_theta(config: dict[str, Any], rotary_share: object = 1.0) -> dict[str, Any]:
     """transformers 5 moves `rope_theta` and `rope_scaling` into `rope_parameters`."""
-    for key in ("rope_parameters", "rope_scaling"):
+    for key in ROPE_SECTIONS:
         rope = config.get(key)
         if not rope:
             continue

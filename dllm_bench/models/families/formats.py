@@ -20,7 +20,14 @@ class Format:
     layer_prefix: str
     layer_names: dict[str, str]
     mask_token: str | None = None  # its text, if the config has no id for it
-    block_length: int | None = None  # of a block-causal model's attention
+    block_length: int | None = None  # of a block-causal model's attention, unless it names one
+    qkv_bias: bool = False  # this and the next are for families whose config does not say
+    head_norms: bool = False
+    can_think: bool = True  # whether to use a chat template's switch for thinking
+    own_keys: tuple[str, ...] = ()  # config keys that the family's file reads, or that are inert
+
+    def weight_name(self, module: str) -> str:
+        return f"{self.outer_names[module]}.weight"
 
 
 LLADA = Format(
@@ -80,6 +87,7 @@ DREAM = Format(
         "up": "mlp.up_proj",
         "down": "mlp.down_proj",
     },
+    qkv_bias=True,
 )
 
 FORMATS = {"llada": LLADA, "dream": DREAM}
@@ -96,13 +104,33 @@ class Layout:
     unknown_keys: tuple[str, ...] = ()
 
 
-def format_of(config: dict[str, Any]) -> Format | None:
-    return FORMATS.get(str(config.get("model_type")).lower())
+def llama_architecture(config: dict[str, Any], format: Format) -> Architecture:
+    """From the keys that transformers gives a Llama, and that Dream has too."""
+    number = partial(config_keys.number, config)
+    return Architecture(
+        vocabulary=number("vocab_size"),
+        width=number("hidden_size"),
+        layers=number("num_hidden_layers"),
+        heads=number("num_attention_heads"),
+        kv_heads=number("num_key_value_heads", "num_attention_heads"),
+        ffn_width=number("intermediate_size"),
+        qkv_bias=format.qkv_bias,
+        rope_theta=number("rope_theta"),
+        norm_eps=number("rms_norm_eps"),
+        head_norms=format.head_norms,
+    )
+
+
+def read_mask(config: dict[str, Any], shape: Architecture) -> int:
+    mask_id = config_keys.number(config, "mask_token_id", least=0)
+    if mask_id >= shape.vocabulary:
+        raise CheckpointError(f"config.json: mask_token_id={mask_id} is outside the vocabulary.")
+    return mask_id
 
 
 def read_layout(config: dict[str, Any]) -> Layout:
     """Read a LLaDA or Dream config, refusing by name any value that we do not implement."""
-    format = format_of(config)
+    format = FORMATS.get(str(config.get("model_type")).lower())
     if format is None:
         raise CheckpointError(f"model_type={config.get('model_type')!r} is not LLaDA or Dream.")
     config_keys.check_dense(config)
@@ -123,27 +151,11 @@ def read_layout(config: dict[str, Any]) -> Layout:
             norm_eps=number("rms_norm_eps"),
         )
     else:
-        architecture = Architecture(
-            vocabulary=number("vocab_size"),
-            width=number("hidden_size"),
-            layers=number("num_hidden_layers"),
-            heads=number("num_attention_heads"),
-            kv_heads=number("num_key_value_heads", "num_attention_heads"),
-            ffn_width=number("intermediate_size"),
-            qkv_bias=True,
-            rope_theta=number("rope_theta"),
-            norm_eps=number("rms_norm_eps"),
-        )
-    if architecture.width % (2 * architecture.heads) or architecture.heads % architecture.kv_heads:
-        raise CheckpointError(
-            f"config.json: {architecture.heads} heads do not fit width {architecture.width} "
-            f"and {architecture.kv_heads} key-value heads."
-        )
+        architecture = llama_architecture(config, format)
+    config_keys.check_heads(architecture)
     implied = config_keys.implied_values(architecture)
     config_keys.check_values(config, implied)
-    mask_id = number("mask_token_id", least=0)
-    if mask_id >= architecture.vocabulary:
-        raise CheckpointError(f"config.json: mask_token_id={mask_id} is outside the vocabulary.")
+    mask_id = read_mask(config, architecture)
     context_key = "max_sequence_length" if format is LLADA else "max_position_embeddings"
     unknown = config_keys.unknown_keys(config, {*implemented, *implied})
     return Layout(format, architecture, mask_id, number(context_key), tuple(unknown))

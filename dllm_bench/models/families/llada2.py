@@ -4,8 +4,11 @@ from typing import Any
 
 from dllm_bench.errors import CheckpointError
 from dllm_bench.models.families import config_keys
+from dllm_bench.models.families.block_causal_reader import BlockCausalReader
 from dllm_bench.models.families.formats import Format, Layout
 from dllm_bench.models.networks.transformer import Architecture, Experts
+from dllm_bench.models.sources.checkpoint import Checkpoint
+from dllm_bench.models.spec import ModelSpec
 
 MODEL_TYPE = "llada2_moe"
 LLADA2 = Format(
@@ -140,3 +143,7 @@ def read_llada2(config: dict[str, Any]) -> Layout:
     unknown = config_keys.unknown_keys(config, {*implemented, *implied, *SIZE_KEYS, *TRAINING_KEYS})
     context_length = config_keys.count(config, "max_position_embeddings")
     return Layout(LLADA2, shape, None, context_length, tuple(unknown))
+
+
+def reader(checkpoint: Checkpoint, spec: ModelSpec) -> BlockCausalReader:
+    return BlockCausalReader(checkpoint, spec, read_llada2(checkpoint.config))

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from dllm_bench.errors import CheckpointError, first_line
 from dllm_bench.models.devices.hardware import is_out_of_memory
 from dllm_bench.models.families.formats import Format, checkpoint_tensors
-from dllm_bench.models.families.weights import PLAIN_FLOATS, stored_tensors
+from dllm_bench.models.families.weights import check_complete, check_stored, stored_tensors
 from dllm_bench.models.networks.transformer import Transformer
 from dllm_bench.models.sources.adapter import Adapter
 
@@ -78,23 +78,8 @@ def check_adapter(adapter: Adapter, empty_module: nn.Module) -> None:
         # Beside its own tensors, PEFT saves the embeddings that an adapter targets.
         places: dict[str, Tensor] = wrapped.state_dict() | needed
         wrapped.merge_and_unload()
-    for name, (dtype, shape) in stored.items():
-        if name not in places:
-            raise CheckpointError(
-                f"{file} holds {name}, which matches nothing that its config adapts in this model."
-            )
-        if shape != places[name].shape:
-            raise CheckpointError(
-                f"{name} in {file} has shape {shape}; the base model and the adapter's config "
-                f"imply {tuple(places[name].shape)}."
-            )
-        if dtype not in PLAIN_FLOATS:
-            raise CheckpointError(f"{name} is {dtype}; quantised adapters are not supported.")
-    missing = sorted(needed.keys() - stored.keys())
-    if missing:
-        raise CheckpointError(
-            f"{file} lacks {len(missing)} of its config's tensors, e.g. {missing[0]}."
-        )
+    check_stored(file, stored, places)
+    check_complete(file, stored, needed)
 
 
 def merge_adapter(adapter: Adapter, module: nn.Module) -> None:

@@ -12,15 +12,17 @@ from dllm_bench.models.card import MaskedCard, ModelCard
 from dllm_bench.models.codec import Codec
 from dllm_bench.models.families.formats import Layout, read_layout
 from dllm_bench.models.families.stock import without_adapter
+from dllm_bench.models.families.table import FAMILIES, MASKED_LM
 from dllm_bench.models.families.weights import (
     empty_network,
     load_transformer,
     match_tensors,
     stored_tensors,
+    untied,
 )
 from dllm_bench.models.model import MaskedModel, Model
 from dllm_bench.models.networks import onednn
-from dllm_bench.models.networks.masked_lm import MaskedLM, empty_masked_lm
+from dllm_bench.models.networks.masked_lm import MaskedLM, empty_masked_lm, is_masked_lm
 from dllm_bench.models.networks.transformer import Transformer
 from dllm_bench.models.sources.adapter import Adapter
 from dllm_bench.models.sources.checkpoint import Checkpoint
@@ -31,6 +33,8 @@ from dllm_bench.models.static.masked import StaticTransformer
 from dllm_bench.models.static.runner import warn_once
 
 Devices = tuple[torch.device, ...]
+# With these, PEFT adapts both sides of a tied matrix, which it can find only in its own classes.
+TYING_SETTINGS = ("ensure_weight_tying", "trainable_token_indices")
 
 
 class UndecidedCodec(Codec):
@@ -48,6 +52,7 @@ class Reader(ABC):
     can_split = False  # over several devices
     expects_chat_template = True
     has_static_pass = True
+    codec_class = Codec
     card: ModelCard
 
     def __init__(self, checkpoint: Checkpoint, spec: ModelSpec) -> None:
@@ -55,13 +60,12 @@ class Reader(ABC):
         self.spec = spec
         self.extra_conditions: dict[str, Any] = {}
 
-    def codec(self, stock_model: bool, vocabulary: int | None = None) -> Codec:
+    def codec(self, stock_model: bool, vocabulary: int | None, can_think: bool = True) -> Codec:
         tokenizer = self._read_tokenizer(stock_model, vocabulary)
         self._choose_chat_template(tokenizer)
-        if self.spec.chat_template is None:
-            codec: Codec = UndecidedCodec(tokenizer, True, self.spec.thinking)
-        else:
-            codec = Codec(tokenizer, bool(self.spec.chat_template), self.spec.thinking)
+        spec = self.spec
+        codec_class = UndecidedCodec if spec.chat_template is None else self.codec_class
+        codec = codec_class(tokenizer, spec.chat_template is not False, spec.thinking, can_think)
         if codec.answer_tags:  # they stay in the stored text, so they can change a verdict
             self.extra_conditions["answer_tags"] = codec.answer_tags
         return codec
@@ -120,6 +124,9 @@ class Reader(ABC):
 class TransformerReader(Reader):
     """For the families that run on our own `Transformer`."""
 
+    card: MaskedCard
+    model_class: type[MaskedModel] = MaskedModel
+
     def __init__(self, checkpoint: Checkpoint, spec: ModelSpec, layout: Layout) -> None:
         super().__init__(checkpoint, spec)
         self._layout = layout
@@ -143,8 +150,29 @@ class TransformerReader(Reader):
             check_adapter,
         )
 
-        network = empty_network(self._layout, torch.float32)
+        tying = [key for key in TYING_SETTINGS if adapter.settings.get(key)]
+        if tying and self._layout.architecture.tied_head:
+            raise CheckpointError(
+                f"The adapter in {adapter.folder} sets {tying[0]}, which cannot be merged into "
+                "tied embeddings here. Merge it with PEFT's merge_and_unload(), and save the "
+                "model in a new folder."
+            )
+        network = empty_network(untied(self._layout), torch.float32)
         check_adapter(adapter, CheckpointModules(network, self._layout.format))
+
+    def kernels(self, devices: Devices, dtype: torch.dtype) -> str:
+        is_auto_on_cpu = self.spec.kernels == "auto" and devices[0].type == "cpu"
+        if is_auto_on_cpu and not self._layout.architecture.experts and onednn.is_usable(dtype):
+            return "onednn"
+        return super().kernels(devices, dtype)
+
+    def load(self, devices: Devices, dtype: torch.dtype, kernels: str) -> Model:
+        network = self._load_network(devices[0], dtype)
+        if kernels == "static":
+            return self.model_class(self.card, devices, dtype, StaticTransformer.checked(network))
+        if kernels == "onednn":
+            onednn.pack(network)
+        return self.model_class(self.card, devices, dtype, network)
 
     def _check_mask(self, codec: Codec) -> None:
         """The config's mask must be the tokenizer's, or an added token if that names no mask."""
@@ -173,8 +201,10 @@ class TransformerReader(Reader):
         )
 
     def _load_network(self, device: torch.device, dtype: torch.dtype) -> Transformer:
-        network = load_transformer(self._layout, self.checkpoint.shards(), device, dtype)
         adapter = self.checkpoint.adapter
+        # An adapter on one side of a tied matrix left the other side as it was in training.
+        untie = adapter is not None
+        network = load_transformer(self._layout, self.checkpoint.shards(), device, dtype, untie)
         if adapter:
             from dllm_bench.models.families.merging import merge_into_transformer
 
@@ -183,8 +213,6 @@ class TransformerReader(Reader):
 
 
 class LladaOrDreamReader(TransformerReader):
-    card: MaskedCard
-
     def __init__(self, checkpoint: Checkpoint, spec: ModelSpec) -> None:
         layout = read_layout(checkpoint.config)
         super().__init__(checkpoint, spec, layout)
@@ -201,19 +229,6 @@ class LladaOrDreamReader(TransformerReader):
             shift=layout.format.shift,
             has_cache=True,
         )
-
-    def kernels(self, devices: Devices, dtype: torch.dtype) -> str:
-        if self.spec.kernels == "auto" and devices[0].type == "cpu" and onednn.is_usable(dtype):
-            return "onednn"
-        return super().kernels(devices, dtype)
-
-    def load(self, devices: Devices, dtype: torch.dtype, kernels: str) -> Model:
-        network = self._load_network(devices[0], dtype)
-        if kernels == "static":
-            return MaskedModel(self.card, devices, dtype, StaticTransformer.checked(network))
-        if kernels == "onednn":
-            onednn.pack(network)
-        return MaskedModel(self.card, devices, dtype, network)
 
     def _end_ids(self, codec: Codec) -> tuple[int, ...]:
         layout = self._layout
@@ -238,6 +253,7 @@ class MaskedLMReader(Reader):
     def __init__(self, checkpoint: Checkpoint, spec: ModelSpec) -> None:
         super().__init__(checkpoint, spec)
         config = checkpoint.config
+        self._check_type(config.get("model_type"))
         codec = self.codec(stock_model=True, vocabulary=config.get("vocab_size"))
         tokenizer = codec.tokenizer
         mask_ids = codec.ids_of([tokenizer.mask_token])
@@ -255,6 +271,19 @@ class MaskedLMReader(Reader):
             shift=0,
             has_cache=False,
         )
+
+    def _check_type(self, model_type: object) -> None:
+        found = f"{self.spec.source} has model_type={model_type!r}"
+        if model_type in ("mra", "yoso"):
+            raise CheckpointError(
+                f"{found}, which transformers runs with compiled code that it downloads from the "
+                "hub. No remote code is run: use another masked LM."
+            )
+        if not is_masked_lm(model_type):
+            titles = ", ".join(family.title for family in FAMILIES.values())
+            raise CheckpointError(
+                f"{found}, which is not supported: use {titles} or {MASKED_LM.title}."
+            )
 
     def check_adapter(self, adapter: Adapter) -> None:
         from dllm_bench.models.families.merging import check_adapter  # a slow import

@@ -1,0 +1,9 @@
+source: Efficient-Large-Model/Fast_dLLM_v2_7B
+kind: block_causal
+protocol: flowblock
+decoder: fast_dllm_v2
+presets:
+  - set: {baseline: vanilla}
+  # The authors' decoding at a threshold of 1: a token a pass, in sub-blocks of 8.
+  - when: {decoder: vanilla}
+    set: {decoder.block_length: 8}

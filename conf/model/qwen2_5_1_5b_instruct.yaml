@@ -1,0 +1,3 @@
+source: Qwen/Qwen2.5-1.5B-Instruct
+kind: autoregressive
+decoder: autoregressive

@@ -1,0 +1,5 @@
+defaults:
+  - sdar_8b
+  - _self_
+
+source: JetLM/SDAR-1.7B-Chat

@@ -1,0 +1,5 @@
+defaults:
+  - sdar_8b
+  - _self_
+
+source: JetLM/SDAR-4B-Chat

@@ -1,0 +1,3 @@
+source: HuggingFaceTB/SmolLM2-135M-Instruct
+kind: autoregressive
+decoder: autoregressive
