@@ -14,7 +14,7 @@ from dllm_bench.report.summary import readable_runs, write_summary
 
 COMMAND = [sys.executable, "-m", "dllm_bench"]
 CLOCKS = ("seconds", "decode_seconds", "model_seconds", "stalled_seconds")
-CLOCKS += ("discarded_seconds", "timing_id")
+CLOCKS += ("discarded_seconds", "timing_id", "peak_memory_bytes")
 
 
 def read_jsonl(path):
