@@ -1,5 +1,6 @@
 source: Dream-org/Dream-v0-Instruct-7B
 kind: masked
+peer: qwen2_5_7b_instruct
 presets:
   # The sampler of Dream's authors.
   - when: {decoder: vanilla}

@@ -1,5 +1,6 @@
 source: Efficient-Large-Model/Fast_dLLM_v2_7B
 kind: block_causal
+peer: qwen2_5_7b_instruct
 protocol: flowblock
 decoder: fast_dllm_v2
 presets:

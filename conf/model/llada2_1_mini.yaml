@@ -1,5 +1,6 @@
 source: inclusionAI/LLaDA2.1-mini
 kind: block_causal
+peer: qwen3_8b  # we cannot run Ling-mini-2.0, its own base
 protocol: flowblock
 decoder: token_editing
 presets:

@@ -3,3 +3,4 @@ defaults:
   - _self_
 
 source: JetLM/SDAR-4B-Chat
+peer: qwen3_4b

@@ -1,5 +1,6 @@
 source: JetLM/SDAR-8B-Chat
 kind: block_causal
+peer: qwen3_8b
 protocol: flowblock
 decoder: sdar
 presets:
