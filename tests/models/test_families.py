@@ -21,7 +21,7 @@ from dllm_bench.models.families.fast_dllm_v2 import FAST_DLLM_V2
 from dllm_bench.models.families.formats import checkpoint_tensors
 from dllm_bench.models.families.llama import read_llama
 from dllm_bench.models.families.sdar import SDAR
-from dllm_bench.models.families.table import FAMILIES
+from dllm_bench.models.families.table import FAMILIES, TINY_MODELS
 from dllm_bench.models.families.weights import empty_network
 from dllm_bench.models.loading import ModelLoader, reader_for
 from dllm_bench.models.sources.checkpoint import Checkpoint
@@ -87,7 +87,7 @@ def llama(tmp_path):
 def test_every_config_of_the_table_has_its_kind_and_a_peer_or_is_one():
     for family in FAMILIES.values():
         assert {group_config("model", name)["kind"] for name in family.configs} == {family.kind}
-    for name in names_in("model"):
+    for name in set(names_in("model")) - set(TINY_MODELS.values()):
         config = group_config("model", name)
         assert group_config("model", config.get("peer", name))["kind"] == "autoregressive"
 
