@@ -9,6 +9,7 @@ from dllm_bench.metrics.baselines import Baselines
 from dllm_bench.metrics.definitions import MEASURES, applies_to
 from dllm_bench.metrics.intervals import interval_columns, interval_names
 from dllm_bench.metrics.paired import Pairing, timing_facts
+from dllm_bench.metrics.recorded import recorded_means, with_recorded
 from dllm_bench.metrics.run_data import RunData
 from dllm_bench.metrics.scores import CORRECT, JUDGED, further_scores
 from dllm_bench.metrics.versions import version_tags
@@ -31,6 +32,13 @@ INTERVAL_COLUMNS = [name for column in MEASURE_COLUMNS for name in interval_name
 # These are always present. The graders' further scores follow them.
 COLUMNS = ["model", "decoder", "task", "options", "n"]
 COLUMNS += MEASURE_COLUMNS + FACT_COLUMNS + INTERVAL_COLUMNS
+# The columns of the items, as `load_results` gives them.
+OF_RUN = ["model", "decoder", "task", "options", "protocol", "seed", "run"]
+OF_SAMPLE = ["text", "answer_tokens", "passes", "seconds", "flops"]
+ITEM_COLUMNS = [*OF_RUN, "folder", "id", "prompt", "correct", "extracted", *OF_SAMPLE]
+ITEM_COLUMNS += ["tpf", "error", "counted"]
+# No value that a decoder records may take one of these names, which the terminal's headings join.
+RESERVED = {*COLUMNS, *ITEM_COLUMNS, *(measure.words for measure in MEASURES.values())}
 
 
 def folder_of(run: RunFolder, root: Path) -> str:
@@ -112,6 +120,7 @@ def summary_rows(
         by_baseline[baselines.of(run)].append(run)
     versions = version_tags(runs)
     rows = {}
+    recorded = {}
     for baseline, compared in by_baseline.items():
         baseline_data = RunData.read(baseline) if baseline else None
         for run in compared:
@@ -121,4 +130,5 @@ def summary_rows(
             row["baseline"] = baseline.path.name if baseline else None
             row["version"] = versions.get(run, "")
             rows[run] = row
-    return [rows[run] for run in runs]
+            recorded[run] = recorded_means(data)
+    return with_recorded([(rows[run], recorded[run]) for run in runs], RESERVED)

@@ -10,20 +10,23 @@ from dllm_bench.errors import StorageError
 from dllm_bench.metrics.contrasts import value_on
 from dllm_bench.metrics.definitions import MEASURES
 from dllm_bench.metrics.likeness import decoder_options
+from dllm_bench.metrics.recorded import Recorded, with_recorded
 from dllm_bench.metrics.run_data import RunData
 from dllm_bench.metrics.scores import CORRECT, further_scores_by_key, scores_by_key
-from dllm_bench.metrics.summary import describe, folder_of
+from dllm_bench.metrics.summary import (
+    ITEM_COLUMNS,
+    OF_RUN,
+    OF_SAMPLE,
+    RESERVED,
+    describe,
+    folder_of,
+)
 from dllm_bench.report.summary import readable_runs, summary_frame
 from dllm_bench.store.folder import ERRORS, ITEMS, VERDICTS, RunFolder
 
-OF_RUN = ["model", "decoder", "task", "options", "protocol", "seed", "run"]
-OF_SAMPLE = ["text", "answer_tokens", "passes", "seconds"]
-ITEM_COLUMNS = [*OF_RUN, "folder", "id", "prompt", "correct", "extracted", *OF_SAMPLE]
-ITEM_COLUMNS += ["tpf", "error", "counted"]
 
-
-def item_rows(run: RunFolder, root: Path) -> Iterator[dict[str, Any]]:
-    """A row for each item that was tried. Only one that is `counted` has scores."""
+def item_rows(run: RunFolder, root: Path) -> Iterator[tuple[dict[str, Any], Recorded]]:
+    """Each item that was tried, with what its decoder recorded. Only `counted` ones have scores."""
     described = describe(run)
     shared = {key: described[key] for key in OF_RUN} | {"folder": folder_of(run, root)}
     shared |= decoder_options(run.manifest)
@@ -40,11 +43,11 @@ def item_rows(run: RunFolder, root: Path) -> Iterator[dict[str, Any]]:
         if id in samples:
             sample = samples[id]
             verdict = verdicts.get(id, {})
-            row |= {key: sample[key] for key in OF_SAMPLE}
+            row |= {key: sample.get(key) for key in OF_SAMPLE}
             row |= {key: verdict.get(key) for key in ("extracted", "error")}
-            yield row | {"tpf": value_on([sample], MEASURES["tpf"])}
+            yield row | {"tpf": value_on([sample], MEASURES["tpf"])}, sample.get("recorded", {})
         elif id in errors:
-            yield row | {"error": errors[id].get("error")}
+            yield row | {"error": errors[id].get("error")}, {}
 
 
 def results_frame(root: Path, items: bool) -> pd.DataFrame:
@@ -54,6 +57,6 @@ def results_frame(root: Path, items: bool) -> pd.DataFrame:
     if not items:
         options = pd.DataFrame([decoder_options(run.manifest) for run in runs])
         return summary_frame(root, runs).join(options).reset_index(drop=True)
-    rows = [row for run in runs for row in item_rows(run, root)]
+    rows = with_recorded([row for run in runs for row in item_rows(run, root)], RESERVED)
     further = sorted({name for row in rows for name in row} - set(ITEM_COLUMNS))
     return pd.DataFrame(rows, columns=ITEM_COLUMNS + further).astype({"correct": "boolean"})

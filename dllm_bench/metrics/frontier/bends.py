@@ -11,14 +11,23 @@ from dllm_bench.metrics.intervals import Values
 GEOMETRIC_FROM = 3  # the ratio of two values from which a knob is taken to span decades
 MIN_GAP = 0.05  # in log TPF; two settings that are closer need none between them
 MIN_BEND = 0.25  # points of accuracy times log TPF
+FLAT_PACE = 1.25  # commits per pass that differ by less than this factor do not order a curve
 MIN_USEFUL_SHARE = 2 / 3  # of the accuracy to be matched; the curve's tail below it is left alone
+
+
+def changes_cost_of_a_pass(commits_per_pass: Values, flops_per_pass: Values) -> bool:
+    """Whether the knob makes passes cheaper and not fewer, as a cache's does."""
+    in_commits = commits_per_pass.max() / commits_per_pass.min()
+    in_flops = flops_per_pass.max() / flops_per_pass.min()
+    return in_commits < FLAT_PACE and in_flops > (1 + MIN_GAP) * in_commits
 
 
 def slow_to_fast(values: list[float | None], passes: list[float]) -> list[int]:
     """The settings' order along their curve. `values` holds the knob's, where it is a number.
 
     The knob's own order is kept if the passes fall along it, because on a plateau the passes
-    differ only by chance. TPF would mislead, since empty answers bring it to 0.
+    differ only by chance. TPF would mislead, since empty answers bring it to 0. For a knob that
+    changes the cost of a pass, `passes` holds the FLOPs of a pass instead.
     """
     by_passes = sorted(range(len(passes)), key=lambda index: -passes[index])
     numbered = sorted((value, index) for index, value in enumerate(values) if value is not None)

@@ -23,7 +23,7 @@ ROUNDING = 1e-4  # in points, so that a loss of exactly the tolerance is within 
 
 
 class Rate(NamedTuple):
-    """Tokens over a cost, which is passes or seconds."""
+    """Tokens over a cost, which is passes, seconds or FLOPs."""
 
     tokens: Values
     cost: Values
@@ -41,6 +41,7 @@ class Curve:
     tpf: Rate
     tps: Rate | None = None
     baseline_index: int | None = None  # the setting that is the baseline itself, if any
+    per_flop: Rate | None = None
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ class Score:
 
 @dataclass(frozen=True)
 class CurveScores:
-    scores: dict[str, Score]  # matched_tpf, aup, and matched_tps if the curve was timed
+    # By name: matched_tpf and aup, and matched_tps and matched_flops if the runs have the counts.
+    # The last is in tokens for each FLOP here, so that more is better in all of them.
+    scores: dict[str, Score]
     settings_within: int  # how many of the slowest settings the fit keeps within the tolerance
     least_tolerance: float  # in points: the smallest at which it is shown to keep the accuracy
     items_needed: int | None  # to show that at the given tolerance; None if it loses more
@@ -148,6 +151,12 @@ def mixed_rate(
     return np.maximum(rate, sums.tokens[:, baseline_index] / sums.cost[:, baseline_index])
 
 
+def best_rate_within(sums: Rate, within: NDArray[np.intp]) -> Values:
+    """The highest rate of the settings that are within the tolerance, or 0 if there is none."""
+    is_within = np.arange(sums.cost.shape[1]) < within[:, None]
+    return np.where(is_within, sums.tokens / sums.cost, 0).max(axis=1)
+
+
 def score_of(values: Values, ceilings: Values, exists: bool = True) -> Score:
     value = float(values[0])
     low, high = np.quantile(values[1:], [TAIL, 1 - TAIL]).tolist()
@@ -174,10 +183,17 @@ def measure_curves(curves: list[Curve], baseline: Values, tolerance: float) -> l
         share[1:] **= random.lognormal(0, BEND_SPREAD, RESAMPLES)
         is_reached = within[0] > 0 or curve.baseline_index is not None
         scores = {}
-        for name, rate in (("matched_tpf", curve.tpf), ("matched_tps", curve.tps)):
+        rates = {
+            "matched_tpf": curve.tpf,
+            "matched_tps": curve.tps,
+            "matched_flops": curve.per_flop,
+        }
+        for name, rate in rates.items():
             if rate:
                 sums = resampled_rate(rate)
                 speeds = mixed_rate(sums, within, share, curve.baseline_index)
+                if rate is curve.per_flop:  # a setting with fewer passes may need more FLOPs
+                    speeds = np.maximum(speeds, best_rate_within(sums, within))
                 at_next_setting = mixed_rate(sums, within, 1.0, curve.baseline_index)
                 scores[name] = score_of(speeds, np.maximum(speeds, at_next_setting), is_reached)
         tokens, passes = resampled_rate(curve.tpf)

@@ -1,5 +1,6 @@
 """Measures the curves of one model and task from their stored runs."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from dllm_bench.metrics.contrasts import contrast, value_on
 from dllm_bench.metrics.counts import ItemCounts
 from dllm_bench.metrics.decisions import FEWEST_ITEMS, MAX_ERROR_RATE
 from dllm_bench.metrics.definitions import MEASURES
-from dllm_bench.metrics.frontier.bends import is_number, slow_to_fast
+from dllm_bench.metrics.frontier.bends import changes_cost_of_a_pass, is_number, slow_to_fast
 from dllm_bench.metrics.frontier.bootstrap import Curve, CurveScores, Rate, measure_curves
 from dllm_bench.metrics.frontier.layout import CurveLayout, PanelLayout, Setting
 from dllm_bench.metrics.intervals import Estimate, Values
@@ -39,6 +40,7 @@ class Point:
     tpf: float
     tps: float | None
     failures: int = 0  # the answers that the decoder failed, which are wrong and have no speed
+    flops: float | None = None  # for each answer token; None if the runs lack the counts
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class CurveResult:
     measured: CurveScores | None = None  # None if no setting has graded items
     left_out: list[Setting] = field(default_factory=list)  # these failed, or were never graded
     notes: list[str] = field(default_factory=list)  # on failures, and on unlike settings
+    is_ordered_by_flops: bool = False  # its knob makes passes cheaper, and not fewer
 
     @property
     def decoder(self) -> str:
@@ -69,8 +72,29 @@ class CurveResult:
         return estimate is not None and estimate.low == 0
 
     def estimate(self, metric: str) -> Estimate | None:
+        score = self._score(metric)
+        return inverse(score) if score and metric == "matched_flops" else score
+
+    def merit(self, metric: str) -> float:
+        """It orders the curves: more is better, and one without the metric comes last."""
+        score = self._score(metric)
+        return score.value if score else -1
+
+    def _score(self, metric: str) -> Estimate | None:
         score = self.measured.scores.get(metric) if self.measured else None
         return score.estimate if score else None
+
+    def pace(self, point: Point) -> float:
+        """How far along this curve one of its points lies: its TPF, or the FLOPs that it saves."""
+        slowest = self.points[0].flops
+        if self.is_ordered_by_flops and slowest and point.flops:
+            return slowest / point.flops
+        return point.tpf
+
+
+def inverse(estimate: Estimate) -> Estimate:
+    value, high, low = (1 / number if number else math.inf for number in estimate)
+    return Estimate(value, low, high)
 
 
 @dataclass(frozen=True)
@@ -95,6 +119,10 @@ class PanelResult:
     @property
     def size_text(self) -> str:
         return size_text(self.items, self.answers, len(self.layout.baseline_runs))
+
+    @property
+    def has_flops(self) -> bool:
+        return any(point.flops for curve in self.curves for point in curve.points)
 
     def can_rank(self, metric: str) -> bool:
         """A verdict on time rests only on items that were timed in turn."""
@@ -151,6 +179,14 @@ class SharedItems:
     def passes(self, run: RunData) -> list[int]:
         return [run.samples[key]["passes"] for key in self.keys if key in run.samples]
 
+    def has_flops(self, runs: list[RunData]) -> bool:
+        samples = (run.samples[key] for run in runs for key in self.keys if key in run.samples)
+        return all("flops" in sample for sample in samples)
+
+    def per_pass(self, runs: list[RunData], count: str) -> Values:
+        totals = self.rate(runs, count).cost.sum(axis=1)
+        return totals / self.rate(runs, "passes").cost.sum(axis=1)
+
     def point(self, setting: Setting, run: RunData) -> Point:
         def counts(side: RunData) -> ItemCounts:
             scores = lines_of(side, Source.SCORES, CORRECT)
@@ -170,6 +206,7 @@ class SharedItems:
             tpf=speed(run, "tpf") or 0.0,
             tps=speed(self._timed[id(run)], "tps") if self.timings else None,
             failures=sum(key in run.failed for key in self.keys),
+            flops=speed(run, "flops_per_token") if self.has_flops([run]) else None,
         )
 
     def curve(self, name: str, runs: list[RunData]) -> Curve:
@@ -179,6 +216,7 @@ class SharedItems:
             self.rate(runs, "passes"),
             self.rate(runs, "seconds") if self.timings else None,
             next((index for index, run in enumerate(runs) if run is self._baseline), None),
+            per_flop=self.rate(runs, "flops") if self.has_flops(runs) else None,
         )
 
 
@@ -224,13 +262,19 @@ def read_settings(layout: PanelLayout, folder: Path) -> dict[Paths, RunData]:
 
 def settings_in_order(
     curve: CurveLayout, runs: dict[Paths, RunData], shared: SharedItems
-) -> list[tuple[Setting, RunData]]:
-    """The curve's settings that are among `runs`, from slow to fast."""
+) -> tuple[list[tuple[Setting, RunData]], bool]:
+    """The curve's settings among `runs`, from slow to fast, and whether FLOPs gave that order."""
     settings = [setting for setting in curve.settings if tuple(setting.runs) in runs]
     found = [(setting, runs[tuple(setting.runs)]) for setting in settings]
     values = [setting.value if is_number(setting.value) else None for setting in settings]
-    passes = [float(np.mean(shared.passes(run))) for _, run in found]
-    return [found[index] for index in slow_to_fast(values, passes)]
+    data = [run for _, run in found]
+    costs = [float(np.mean(shared.passes(run))) for run in data]
+    is_by_flops = False
+    if data and shared.has_flops(data):
+        flops = shared.per_pass(data, "flops")
+        is_by_flops = changes_cost_of_a_pass(shared.per_pass(data, "committed_tokens"), flops)
+        costs = flops.tolist() if is_by_flops else costs
+    return [found[index] for index in slow_to_fast(values, costs)], is_by_flops
 
 
 def measure_panel(layout: PanelLayout, folder: Path, tolerance: float) -> PanelResult:
@@ -256,8 +300,9 @@ def measure_panel(layout: PanelLayout, folder: Path, tolerance: float) -> PanelR
 
     curves = []
     points = {}
+    is_by_flops = {}
     for curve in layout.curves:
-        found = settings_in_order(curve, runs, shared)
+        found, is_by_flops[curve.decoder] = settings_in_order(curve, runs, shared)
         points[curve.decoder] = [shared.point(setting, run) for setting, run in found]
         if found:
             curves.append(shared.curve(curve.decoder, [run for _, run in found]))
@@ -270,6 +315,7 @@ def measure_panel(layout: PanelLayout, folder: Path, tolerance: float) -> PanelR
             measured.get(curve.decoder),
             [setting for setting in curve.settings if tuple(setting.runs) not in runs | unlike],
             curve_notes(curve, points[curve.decoder], unlike),
+            is_by_flops[curve.decoder],
         )
         for curve in layout.curves
     ]

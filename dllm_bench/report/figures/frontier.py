@@ -1,4 +1,4 @@
-"""Each decoder's accuracy against its speed, with bands."""
+"""Each decoder's accuracy against its speed and its FLOPs, with bands."""
 
 from collections import Counter
 from dataclasses import replace
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
 from dllm_bench.metrics.frontier.results import CurveResult, PanelResult
 from dllm_bench.report.figures import palette, style
@@ -15,7 +15,7 @@ from dllm_bench.report.frontier import wording
 from dllm_bench.report.toys import is_toy
 from dllm_bench.store.folder import RunFolder
 
-SPEEDS = {"tpf": "Tokens per forward pass", "tps": "Tokens per second"}
+SPEEDS = {"tpf": "Tokens per forward pass", "tps": "Tokens per second", "flops": "FLOPs per token"}
 LOGARITHMIC_FROM = 5  # the ratio of the fastest setting to the slowest
 
 
@@ -44,10 +44,15 @@ def draw(axes: Axes, panel: PanelResult, speed: str) -> dict[str, Any]:
     curves = named_curves(panel)
     legend = {}
     styles = palette.styles(curves)
+    drawn = []
     for series, curve in curves.items():
         look = styles[series.name]
-        speeds = [getattr(point, speed) for point in curve.points]
-        accuracy, low, high = zip(*(point.accuracy for point in curve.points), strict=True)
+        points = [point for point in curve.points if getattr(point, speed) is not None]
+        if not points:
+            continue
+        speeds = [getattr(point, speed) for point in points]
+        drawn += speeds
+        accuracy, low, high = zip(*(point.accuracy for point in points), strict=True)
         [legend[series.name]] = axes.plot(speeds, accuracy, **look)
         if len(set(speeds)) > 1:
             axes.fill_between(speeds, low, high, color=look["color"], alpha=0.13, linewidth=0)
@@ -55,12 +60,13 @@ def draw(axes: Axes, panel: PanelResult, speed: str) -> dict[str, Any]:
             axes.vlines(speeds, low, high, color=look["color"], linewidth=0.8)
     least = panel.baseline.accuracy.value - panel.tolerance
     legend["Accuracy to match"] = axes.axhline(least, color="#555555", linestyle=":", linewidth=0.8)
-    speeds = [getattr(point, speed) for curve in curves.values() for point in curve.points]
-    if 0 < LOGARITHMIC_FROM * min(speeds) < max(speeds):
+    if 0 < LOGARITHMIC_FROM * min(drawn) < max(drawn):
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.xaxis.set_minor_formatter(NullFormatter())
+    if speed == "flops":
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))  # as in 20M and 5G
     axes.set(xlabel=SPEEDS[speed], ylabel="Accuracy (%)")
     return legend
 
@@ -78,12 +84,14 @@ def drawing_of(panel: PanelResult, speed: str) -> style.Drawing:
         notes.append(style.TIMED_APART)
     if any(curve.has_failures for curve in panel.curves):
         notes.append(style.SOME_FAILED)
-    title = f"Accuracy against {SPEEDS[speed].lower()}, for {wording.title(panel)}"
+    words = SPEEDS[speed].replace("Tokens", "tokens")
+    title = f"Accuracy against {words}, for {wording.title(panel)}"
     return style.Drawing(style.figure_of([axes]), title, [], legend=legend, notes=notes)
 
 
 def write_frontier_figures(panel: PanelResult, stem: Path) -> list[SavedFigure]:
-    speeds = list(SPEEDS) if panel.timed_items else ["tpf"]
+    is_measured = {"tpf": True, "tps": panel.timed_items > 0, "flops": panel.has_flops}
+    speeds = [speed for speed in SPEEDS if is_measured[speed]]
     toys = [panel.layout.model] if is_toy(panel.facts["source"]) else []
     conditions = [wording.weights(panel)]
     with style.drawing_settings():

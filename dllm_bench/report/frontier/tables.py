@@ -11,7 +11,7 @@ from dllm_bench.report.frontier import wording
 from dllm_bench.report.frontier.wording import METRICS
 from dllm_bench.report.tables.markup import Column, Lines, Marked, Table, estimate_text
 
-SETTING_HEADINGS = ("Decoder", "Setting", "Accuracy", "Accuracy change", "TPF", "TPS")
+SETTING_HEADINGS = ("Decoder", "Setting", "Accuracy", "Accuracy change", "TPF")
 
 
 def items_of(
@@ -47,9 +47,9 @@ def score_cell(panel: PanelResult, curve: CurveResult, metric: str) -> Lines:
         return []
     is_timed = metric == "matched_tps"
     marks = speed_marks(panel, is_timed, curve.has_failures)
-    rivals = [other.estimate(metric) for other in panel.curves if not other.has_failures]
-    values = [rival.value for rival in rivals if rival]
-    is_best = not marks and len(values) > 1 and estimate.value == max(values)
+    rivals = [other for other in panel.curves if other.estimate(metric) and not other.has_failures]
+    merits = [rival.merit(metric) for rival in rivals]
+    is_best = not marks and len(merits) > 1 and curve.merit(metric) == max(merits)
     items = items_of(panel, curve, last_within(curve) or curve.points[0], is_timed)
     number_format = METRICS[metric][1]
     if metric != "aup" and curve.may_lose_accuracy:
@@ -60,7 +60,8 @@ def score_cell(panel: PanelResult, curve: CurveResult, metric: str) -> Lines:
 
 
 def decoders_table(panel: PanelResult) -> Table:
-    metrics = [metric for metric in METRICS if metric != "matched_tps" or panel.timed_items]
+    is_measured = {"matched_tps": panel.timed_items > 0, "matched_flops": panel.has_flops}
+    metrics = [metric for metric in METRICS if is_measured.get(metric, True)]
     rows = [
         [[curve.decoder], *(score_cell(panel, curve, metric) for metric in metrics)]
         for curve in panel.curves
@@ -82,16 +83,24 @@ def settings_table(panel: PanelResult) -> Table:
 
         items = items_of(panel, curve, point)
         change = Marked.of(estimate_text(point.change, "+z.1f"), items=items)
-        return [
+        cells: list[Lines] = [
             [curve.decoder],
             [wording.setting_text(curve, point.setting.value)],
             [Marked.of(estimate_text(point.accuracy, ".1f"), items=items)],
             ["baseline" if point.setting.runs == panel.layout.baseline_runs else change],
             speed(f"{point.tpf:.2f}", is_timed=False),
-            *([] if point.tps is None else [speed(f"{point.tps:.1f}", is_timed=True)]),
         ]
+        if panel.timed_items:
+            cells.append([] if point.tps is None else speed(f"{point.tps:.1f}", is_timed=True))
+        if panel.has_flops:
+            cells.append(speed(f"{point.flops:.2e}", is_timed=False) if point.flops else [])
+        return cells
 
-    headings = SETTING_HEADINGS if panel.timed_items else SETTING_HEADINGS[:-1]
+    headings = list(SETTING_HEADINGS)
+    if panel.timed_items:
+        headings.append("TPS")
+    if panel.has_flops:
+        headings.append("FLOPs per token")
     return Table(
         f"Every setting of {wording.title(panel)}",
         [Column(heading, is_text=index < 2) for index, heading in enumerate(headings)],
@@ -110,9 +119,7 @@ def decoder_records(panel: PanelResult) -> Iterator[dict[str, Any]]:
             f"{metric}_ahead_of": " ".join(
                 other.decoder
                 for other in panel.curves
-                if curve.estimate(metric)
-                and other.measured
-                and wording.is_ahead(panel, metric, curve, other)
+                if curve.estimate(metric) and wording.is_ahead(panel, metric, curve, other)
             )
             for metric in METRICS
         }
@@ -151,6 +158,7 @@ def setting_records(panel: PanelResult) -> Iterator[dict[str, Any]]:
                 **interval_columns("accuracy_change", point.change),
                 "tpf": point.tpf,
                 "tps": point.tps,
+                "flops_per_token": point.flops,
                 "decoder_errors": point.failures,
                 "runs": " ".join(point.setting.runs),
             }

@@ -6,7 +6,6 @@ from itertools import combinations
 
 from dllm_bench.metrics.frontier.bootstrap import CurveScores
 from dllm_bench.metrics.frontier.results import CurveResult, PanelResult
-from dllm_bench.metrics.intervals import Estimate
 from dllm_bench.report.tables.notes import stop_text, weights_text
 from dllm_bench.report.toys import TOY, is_toy
 from dllm_bench.words import counted, option_text
@@ -15,8 +14,10 @@ from dllm_bench.words import counted, option_text
 METRICS = {
     "matched_tpf": ("Matched TPF", ".2f"),
     "matched_tps": ("Matched TPS", ".1f"),
+    "matched_flops": ("Matched FLOPs", ".2e"),
     "aup": ("AUP", ".1f"),
 }
+ADVANTAGES = {"aup": "a higher AUP than", "matched_flops": "a lower cost at this accuracy than"}
 NOT_SHOWN = "not shown to keep the accuracy"
 
 
@@ -87,7 +88,9 @@ def reason(panel: PanelResult, curve: CurveResult) -> str:
         )
     if curve.may_lose_accuracy:
         sentences.append(what_would_show_it(curve.measured, panel))
-    if len(curve.points) > 1 and len({(p.tpf, p.accuracy) for p in curve.points}) == 1:
+    if panel.has_flops and "matched_flops" not in curve.measured.scores:
+        sentences.append("It has no FLOPs, since some of its answers were stored without them.")
+    if len(curve.points) > 1 and len({(p.tpf, p.flops, p.accuracy) for p in curve.points}) == 1:
         sentences.append(f"Its knob, {curve.layout.knob}, changes neither accuracy nor TPF.")
     elif curve.is_open_ended:
         sentences.append("Its fastest setting keeps the accuracy, so a wider range may go faster.")
@@ -126,7 +129,8 @@ def cautions(panel: PanelResult) -> list[str]:
 
 
 def is_ahead(panel: PanelResult, metric: str, first: CurveResult, second: CurveResult) -> bool:
-    assert first.measured and second.measured
+    if not (first.measured and second.measured and metric in second.measured.scores):
+        return False
     # A decoder whose range ends too early has not shown how fast it can go.
     if not panel.can_rank(metric) or second.is_open_ended:
         return False
@@ -142,6 +146,8 @@ def meaning(panel: PanelResult, metric: str) -> str:
         )
     if metric == "matched_tps":
         return "Matched TPS is the tokens per second at that accuracy."
+    if metric == "matched_flops":
+        return "Matched FLOPs is the fewest FLOPs for each answer token at that accuracy."
     return (
         "Matched TPF is the tokens per forward pass that a decoder reaches before its accuracy "
         f"falls {points_text(panel.tolerance)} below {panel.layout.baseline}'s."
@@ -152,7 +158,8 @@ def estimates_text(metric: str, curves: list[CurveResult]) -> list[str]:
     estimates = {curve.decoder: curve.estimate(metric) for curve in curves}
     style = METRICS[metric][1]
     order = [f"{name} {estimate.value:{style}}" for name, estimate in estimates.items() if estimate]
-    sentences = [f"Highest estimate first: {', '.join(order)}."] if order else []
+    best = "Lowest" if metric == "matched_flops" else "Highest"
+    sentences = [f"{best} estimate first: {', '.join(order)}."] if order else []
     lacking = [name for name, estimate in estimates.items() if not estimate]
     if lacking:
         verb = "reach" if len(lacking) > 1 else "reaches"
@@ -166,14 +173,14 @@ def ranking_by(panel: PanelResult, metric: str) -> str:
         return ""
     if metric == "matched_tps" and not panel.side_by_side:
         return f"{meaning(panel, metric)} It is not ranked, as the runs were not timed in turn."
-    curves.sort(key=lambda curve: (curve.estimate(metric) or Estimate(-1)).value, reverse=True)
+    curves.sort(key=lambda curve: curve.merit(metric), reverse=True)
     sentences = [meaning(panel, metric), *estimates_text(metric, curves)]
     beaten: dict[str, list[str]] = {}
     undecided: dict[str, list[str]] = {}
     for first, second in combinations(curves, 2):
         outcome = beaten if is_ahead(panel, metric, first, second) else undecided
         outcome.setdefault(first.decoder, []).append(second.decoder)
-    advantage = "a higher AUP than" if metric == "aup" else "a higher speed at this accuracy than"
+    advantage = ADVANTAGES.get(metric, "a higher speed at this accuracy than")
     for losers in dict.fromkeys(map(tuple, beaten.values())):
         winners = [name for name, others in beaten.items() if tuple(others) == losers]
         verb = "have" if winners[1:] else "has"
