@@ -69,6 +69,8 @@ class ItemChanges:
 
     @property
     def tpf(self) -> list[float | None]:
+        if any("imported" in run.manifest for run in self.runs):
+            return [None, None]
         ids = [id for id in self.prompts if all(id in run.samples for run in self.runs)]
         shared = ([run.samples[id] for id in ids] for run in self.runs)
         return [value_on(samples, MEASURES["tpf"]) for samples in shared]

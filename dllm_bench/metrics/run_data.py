@@ -80,7 +80,7 @@ class RunData:
             seeds=[run.manifest["config"]["seed"]],
             asked=len(order),
             samples=samples,
-            turns={id: turns[id] for id in samples},
+            turns={} if "imported" in run.manifest else {id: turns[id] for id in samples},
             verdicts=verdicts,
             failed=failed,
             scored=scored,

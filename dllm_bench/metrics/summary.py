@@ -25,7 +25,7 @@ FACT_COLUMNS = """
     protocol gen_length stop_at_eos seed dtype kernels source data grader
     timed timed_n batch_size device release pass_clock outside_device retimed_items stalled_items
     baseline paired_n paired_timed_n side_by_side r_clock
-    run folder label version created notes
+    run folder label version created imported provisional notes
 """.split()  # noqa: SIM905
 MEASURE_COLUMNS = [measure.column for measure in MEASURES.values()]
 INTERVAL_COLUMNS = [name for column in MEASURE_COLUMNS for name in interval_names(column)]
@@ -66,6 +66,8 @@ def describe(run: RunFolder) -> dict[str, Any]:
         "run": run.path.name,
         "label": label_of(run),
         "created": manifest["created"],
+        "imported": "imported" in manifest,
+        "provisional": manifest.get("provisional"),
     }
 
 

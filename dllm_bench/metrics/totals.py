@@ -33,6 +33,8 @@ def item_totals(run: RunData) -> dict[str, Any]:
 
 def work_totals(run: RunData) -> dict[str, int | None]:
     """A kind of work that the decoder never does has no total."""
+    if "imported" in run.manifest:
+        return {}
     samples = run.samples.values()
     passes_by_kind: Counter[str] = Counter()
     for sample in samples:

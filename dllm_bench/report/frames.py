@@ -45,7 +45,8 @@ def item_rows(run: RunFolder, root: Path) -> Iterator[tuple[dict[str, Any], Reco
             verdict = verdicts.get(id, {})
             row |= {key: sample.get(key) for key in OF_SAMPLE}
             row |= {key: verdict.get(key) for key in ("extracted", "error")}
-            yield row | {"tpf": value_on([sample], MEASURES["tpf"])}, sample.get("recorded", {})
+            tpf = value_on([sample], MEASURES["tpf"]) if "passes" in sample else None
+            yield row | {"tpf": tpf}, sample.get("recorded", {})
         elif id in errors:
             yield row | {"error": errors[id].get("error")}, {}
 

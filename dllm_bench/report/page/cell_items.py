@@ -53,7 +53,7 @@ def outcome(answer: Answer, baseline: Answer | None, score: str) -> str:
 
 def cost(answer: Answer) -> str:
     if answer.passes is None:
-        return "no answer"
+        return "no answer" if answer.error else "imported"
     share = "" if answer.is_timed else " (its share of a batch)"
     return f"{counted(answer.passes, 'pass')}, {answer.seconds:.3g} s{share}"
 

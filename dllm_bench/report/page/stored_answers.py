@@ -96,8 +96,8 @@ def answers_of_run(run: RunFolder, score: str) -> list[Answer]:
 def decoded(answer: Answer, sample: Line, verdict: Line) -> Answer:
     return replace(
         answer,
-        passes=sample["passes"],
-        seconds=sample["seconds"],
+        passes=sample.get("passes"),
+        seconds=sample.get("seconds"),
         text=sample["text"],
         extracted=verdict.get("extracted"),
         detail=verdict.get("detail", ""),
