@@ -183,7 +183,7 @@ def rename(old, new):
         (configure(layer_replication=[[0, 2], [1, 2]]), "layer_replication="),
         (configure(use_next_years_lora=True), "use_next_years_lora=True"),
         (configure(r=3), "has shape"),
-        (configure(target_modules=["q_proj"]), "v_proj.* matches nothing"),
+        (configure(target_modules=["q_proj"]), "v_proj.* has no place"),
         (configure(target_modules=["query"]), "Cannot merge .*query"),
         (configure(use_dora=True), "lacks 4 .*lora_magnitude_vector"),
         (change_tensors(lambda old: old | {"score.weight": torch.ones(2)}), "score.weight, which"),
