@@ -3,11 +3,9 @@ import ipaddress
 import os
 import shutil
 import socket
-from copy import deepcopy
 from pathlib import Path
 
 import pytest
-import yaml
 from hypothesis import HealthCheck, settings
 
 # Before any Hugging Face import; child processes inherit these too.
@@ -86,22 +84,11 @@ def working_tree_as_shipped(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def each_config_parsed_once():
-    """Hydra parses the same few dozen files for every command, which is slow in pure Python."""
-    load = yaml.load
-    parsed = {}
-
-    def load_once(stream, Loader):
-        if Loader.__name__ != "OmegaConfLoader" or not hasattr(stream, "seek"):
-            return load(stream, Loader)
-        text = stream.read()
-        stream.seek(0)
-        if text not in parsed:
-            parsed[text] = load(stream, Loader)
-        return deepcopy(parsed[text])
+def quick_hydra():
+    from quick_hydra import speed_up_hydra
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(yaml, "load", load_once)
+        speed_up_hydra(patch)
         yield
 
 

@@ -261,7 +261,8 @@ def test_hub_sources_are_read_in_turn_and_not_while_planning(tmp_path):
 
 def test_prompts_are_streamed(tmp_path):
     def peak_bytes(count):
-        rows = ({"question": f"{n} " + "word " * 300} for n in range(count))
+        # Few long rows, since the interpreter's own caches keep up to 60 bytes for each row read.
+        rows = ({"question": f"{n} " + "word " * 20_000} for n in range(count))
         file = write_jsonl(tmp_path / "train.jsonl", rows)
         [recipe] = plan_recipes([f"routers.data={file}", "routers.allow_unchecked_data=true"])
         tracemalloc.start()
@@ -270,7 +271,7 @@ def test_prompts_are_streamed(tmp_path):
         tracemalloc.stop()
         return peak
 
-    assert peak_bytes(4000) < 1.2 * peak_bytes(1000)
+    assert peak_bytes(40) < 1.2 * peak_bytes(10)
 
 
 def with_header(**changes):
