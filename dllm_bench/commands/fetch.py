@@ -104,6 +104,7 @@ def downloads_for(overrides: list[str], config_name: str) -> Downloads:
         add_reproduce(downloads, overrides)
     elif command == "frontier":
         for sweep in parse_frontier(overrides)[1]:
+            downloads.add_run(sweep.points[0].resolve())
             downloads.add_run(sweep.baseline_specs()[0])
     elif command == "train-routers":
         add_train_routers(downloads, overrides)

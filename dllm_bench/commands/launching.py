@@ -43,6 +43,12 @@ class LaunchedJob:
             return session.stored, session.failures
 
 
+def jobs_of(specs: list[RunSpec]) -> list[list[RunSpec]]:
+    """Each batched run is a job. Timed runs that take turns on one device share one."""
+    leaders = [spec.other_baseline or spec for spec in specs]
+    return [[specs[index] for index in group] for group in side_by_side(leaders)]
+
+
 def launch(
     specs: list[RunSpec],
     session: RunSession,
@@ -50,8 +56,7 @@ def launch(
     config: DictConfig,
     overrides: list[str],
 ) -> None:
-    """Each batched run is a job. Timed runs that take turns on one device share one."""
-    jobs = [[specs[index] for index in group] for group in side_by_side(specs)]
+    jobs = jobs_of(specs)
     task = LaunchedJob(pickle.dumps(jobs), session.settings, Path.cwd(), list(sys.path))
     logs = config.hydra.sweep.dir
     logger.info("Launching %d jobs, and waiting for them; their logs are in %s.", len(jobs), logs)

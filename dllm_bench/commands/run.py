@@ -44,7 +44,7 @@ class Application:
             return self.session.trial(self._point(config))
         try:
             point = self._point(config)
-            self.session.run([point.resolve()], point.command_settings())
+            self.session.run(distinct_runs([point]), point.command_settings())
         except BenchError as error:  # raised later, or Hydra would add a message of its own
             self.error = error
 

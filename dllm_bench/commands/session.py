@@ -115,7 +115,7 @@ class RunSession:
         metric = settings.objective.metric
         columns = metric if isinstance(metric, list) else [metric]
         objective = Objective(columns, settings.objective.accuracy_tolerance)
-        specs = [point.baseline().resolve(), spec] if objective.needs_baseline else [spec]
+        specs = [point.baseline_run(), spec] if objective.needs_baseline else [spec]
         paths = self.run(specs, settings, compares_times=objective.compares_times)
         if self.failures:
             raise BenchError(f"The search stopped, because a run failed: {self.failures[0]}")

@@ -48,17 +48,13 @@ class DecoderSweep:
 
     def specs_at(self, value: Any) -> list[RunSpec]:
         given = {f"decoder.{self.knob.option}": value} if self.knob else {}
-        return [SweepPoint(point.names | point.given | given).resolve() for point in self.points]
+        return [point.with_values(given).resolve() for point in self.points]
 
     def first_specs(self) -> list[list[RunSpec]]:
         return [self.specs_at(value) for value in (self.knob.values if self.knob else [None])]
 
     def baseline_specs(self) -> list[RunSpec]:
-        points = [point.baseline() for point in self.points]
-        fault = points[0].pair_fault()
-        if fault:
-            raise ConfigError(f"{fault} Choose another decoder with baseline=.")
-        return [point.resolve() for point in points]
+        return [point.baseline_run() for point in self.points]
 
 
 class GivenKnobs:

@@ -1,18 +1,19 @@
 """One point of a sweep: from the user's values, the files and the presets to a RunSpec."""
 
+import logging
 import re
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, get_args
 
 from dllm_bench.config.building import BASES, META_KEYS, Built, build, target_class
-from dllm_bench.config.checkpoints import configs_for, lacks_cache, which_model
+from dllm_bench.config.checkpoints import configs_for, lacks_cache, likely_family, which_model
 from dllm_bench.config.compose import group_config, group_file, root, root_values
 from dllm_bench.config.display import display_of
 from dllm_bench.config.groups import GROUPS, is_checkpoint, names_in
 from dllm_bench.config.judge_key import withheld_key
-from dllm_bench.config.pairs import DEFAULTS_OF_KIND, decoder_class, kind_of, wrong_pair
+from dllm_bench.config.pairs import decoder_class, wrong_pair
 from dllm_bench.config.presets import PRESET_GROUPS, preset_values
 from dllm_bench.config.spec import COMMAND_KEYS, CommandSettings, RunSettings, RunSpec
 from dllm_bench.config.values import DELETED, SAMPLING_KEYS, Values, flatten, interpolate, section
@@ -23,6 +24,9 @@ from dllm_bench.models.spec import ModelSpec
 from dllm_bench.options import Options
 from dllm_bench.tasks.base import Task
 
+logger = logging.getLogger(__name__)
+PEER = "peer"  # as a `baseline_model`, the one that the model's own file names
+HARDWARE_KEYS = ("model.device", "model.dtype", "model.kernels")
 HYDRA_CHOICE = re.compile(rf"\$\{{hydra:runtime\.choices\.({'|'.join(GROUPS)})\}}")
 
 
@@ -76,6 +80,11 @@ def has_uncached_form(decoder: Decoder) -> bool:
     return cache is not None and "none" in get_args(cache.annotation)
 
 
+@cache
+def warn_of_no_peer(model: str) -> None:
+    logger.warning("%s has no `peer:` in its file, so its runs keep their own baseline.", model)
+
+
 class SweepPoint:
     """Built-in files give the defaults. Presets beat those, and what the user sets beats both."""
 
@@ -109,8 +118,10 @@ class SweepPoint:
             decoder_class(self.names["decoder"])  # which explains what the file lacks
         self._classes = {group: target_class(configs[group], base) for group, base in BASES.items()}
         self._decoder_class = target_class(configs["decoder"], BaseDecoder)
-        self._kind = kind_of(configs["model"])
-        self._defaults |= DEFAULTS_OF_KIND.get(str(self._kind), {})
+        family = likely_family(configs["model"])
+        self._kind = family.kind if family else None
+        if family:
+            self._defaults["baseline"] = family.baseline
         self._presets = preset_values(configs, self.names, model_config)
 
     def pair_fault(self) -> ConfigError | None:
@@ -166,7 +177,11 @@ class SweepPoint:
         changed |= self._changed("task", task)
         names = {group: self.names[group] for group in GROUPS if group != "judge"}
         display = display_of(names["decoder"], section(self._values, "decoder"), type(decoder))
-        return RunSpec(names, model, decoder, task, settings, changed, display=display)
+        other = self.baseline_run() if self.baseline_model else None
+        settings = settings.model_copy(update={"baseline_model": self.baseline_model})
+        return RunSpec(
+            names, model, decoder, task, settings, changed, display=display, other_baseline=other
+        )
 
     def _must_drop_cache(self, model: ModelSpec, decoder: BaseDecoder) -> bool:
         """A cache that the user asked for stays, and is refused on a model that has none."""
@@ -175,14 +190,53 @@ class SweepPoint:
         is_asked_for = self.given.get("decoder.cache", DELETED) is not DELETED
         return not is_asked_for and has_uncached_form(decoder) and lacks_cache(model)
 
+    @cached_property
+    def baseline_model(self) -> str | None:
+        """The name of the model that the baseline runs on. None if it is this point's own."""
+        name = self._values["baseline_model"]
+        if name == PEER:
+            name = self._values.get("model.peer")
+            if name is None and self._kind != "autoregressive":
+                warn_of_no_peer(self.names["model"])
+        if name is None or name == self.names["model"]:
+            return None
+        if not is_checkpoint(str(name)) and name not in names_in("model"):
+            raise unknown("baseline_model", str(name), [PEER, *names_in("model")])
+        return str(name)
+
+    def with_values(self, values: Values) -> "SweepPoint":
+        return SweepPoint(self._user_values | self.names | values)
+
+    def baseline_run(self) -> RunSpec:
+        point = self.baseline()
+        fault = point.pair_fault()
+        if fault:
+            raise ConfigError(f"{fault} Choose another decoder with baseline=.")
+        return point.resolve()
+
     def baseline(self) -> "SweepPoint":
         """The same point with the baseline decoder, which samples its tokens in the same way."""
+        if self.baseline_model:
+            return self._on_model(self.baseline_model).baseline()
         shared = {
             key: value
             for key, value in self.given.items()
             if key in SAMPLING_KEYS or not key.startswith("decoder.")
         }
         return SweepPoint(self.names | shared | {"decoder": self._values["baseline"]})
+
+    def _on_model(self, model: str) -> "SweepPoint":
+        """Another model gets this point's prompts, length and hardware, and its own decoder."""
+        values = {key: value for key, value in self._presets.items() if key.startswith("task.")}
+        for key, value in self._user_values.items():
+            is_of_this_model = key.partition(".")[0] in ("model", "decoder")
+            if key in (*HARDWARE_KEYS, *SAMPLING_KEYS) or not is_of_this_model:
+                values[key] = value
+        if "+" in str(values.get("model.device")):  # only DiffusionGemma is split over devices
+            values["model.device"] = values["model.device"].partition("+")[0]
+        values |= {group: self.names[group] for group in ("task", "protocol", "judge")}
+        values["gen_length"] = self._values["gen_length"]
+        return SweepPoint(values | {"model": model, "baseline_model": None})
 
     def command_settings(self) -> CommandSettings:
         return CommandSettings.of({key: self._values[key] for key in COMMAND_KEYS})

@@ -96,6 +96,7 @@ class RunSpec:
     display: dict[str, str] = field(default_factory=dict)  # the decoder's `label` and `colour`
     # Its speed is not what is asked for, so it may resume at another batch size.
     is_accuracy_run: bool = False
+    other_baseline: "RunSpec | None" = None  # the run that it is compared with, on `baseline_model`
 
     @property
     def label(self) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import product
 from math import prod
 
+from dllm_bench.config.building import to_config
 from dllm_bench.config.compose import compose, quoted
 from dllm_bench.config.groups import GROUPS, files_in
 from dllm_bench.config.overrides import (
@@ -73,10 +74,21 @@ def without_wrong_pairs(points: list[SweepPoint]) -> list[SweepPoint]:
     return working
 
 
+def with_other_baselines(specs: list[RunSpec]) -> list[RunSpec]:
+    """Adds the runs on `baseline_model`. Where the sweep names such a run too, it is done once."""
+
+    def key(spec: RunSpec) -> str:
+        return json.dumps([spec.model.model_dump(), to_config(spec.decoder), spec.names["task"]])
+
+    baselines = [spec.other_baseline for spec in specs if spec.other_baseline]
+    added = set(map(key, baselines))
+    return [spec for spec in specs if key(spec) not in added] + baselines
+
+
 def distinct_runs(points: list[SweepPoint]) -> list[RunSpec]:
     """The runs of one model are kept together, so that it is loaded once."""
     by_model: dict[ModelSpec, dict[str, RunSpec]] = {}
-    for spec in (point.resolve() for point in points):
+    for spec in with_other_baselines([point.resolve() for point in points]):
         by_model.setdefault(spec.model, {})[json.dumps([spec.names, spec.to_config()])] = spec
     return [spec for specs in by_model.values() for spec in specs.values()]
 

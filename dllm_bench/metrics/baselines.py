@@ -9,8 +9,11 @@ from dllm_bench.config.values import SAMPLING_KEYS
 from dllm_bench.errors import ConfigError
 from dllm_bench.hashing import digest
 from dllm_bench.metrics.likeness import (
+    OTHER_MODEL,
     Aspect,
     decoder_options,
+    items_seed,
+    model_of,
     unlike_keys,
     unlike_sampling,
     why_unlike,
@@ -77,8 +80,28 @@ def count_unlike_options(run: RunFolder, other: RunFolder) -> int:
     return sum(ours[key] != theirs[key] for key in ours.keys() & theirs.keys())
 
 
+def meant_to_differ(run: RunFolder, baseline: RunFolder | None) -> list[str]:
+    """What the likeness function is to ignore between a run and the baseline that it was given."""
+    is_other_model = baseline is not None and model_of(run.manifest) != model_of(baseline.manifest)
+    return [OTHER_MODEL] if is_other_model else []
+
+
+def baseline_names(run: RunFolder) -> dict[str, str]:
+    """The model, decoder and task of the run's baseline."""
+    names = run.manifest["names"]
+    own = {"model": names["model"], "decoder": run.manifest["config"]["baseline"]}
+    return (run.manifest.get("other_baseline") or own) | {"task": names["task"]}
+
+
+def seeds_of(run: RunFolder) -> tuple[int, int]:
+    return run.manifest["config"]["seed"], items_seed(run.manifest)
+
+
 class Baselines:
-    """Finds each run's baseline among some runs: the baseline decoder with the same settings."""
+    """Finds each run's baseline among some runs: the baseline decoder with the same settings.
+
+    It is on the run's own model, unless the run was given a `baseline_model`.
+    """
 
     def __init__(self, runs: Iterable[RunFolder]) -> None:
         self._runs = list(runs)
@@ -91,20 +114,18 @@ class Baselines:
 
     def nearest(self, run: RunFolder) -> RunFolder | None:
         """For a run with no baseline: the run whose difference from it tells the user why."""
-        names = run.manifest["names"]
-        baseline = run.manifest["config"]["baseline"]
-        wanted = {"model": names["model"], "task": names["task"], "decoder": baseline}
-        found = [other for other in self._runs if wanted.items() <= other.manifest["names"].items()]
+        found = self._named_as_baseline(run)
         if run in found:
             return None
 
         def distance(other: RunFolder) -> int:
             is_other_seed = run.manifest["config"]["seed"] != other.manifest["config"]["seed"]
-            return len(unlike_keys(run.manifest, other.manifest)) + is_other_seed
+            differences = unlike_keys(run.manifest, other.manifest, meant_to_differ(run, other))
+            return len(differences) + is_other_seed
 
         return min(found, key=distance, default=None)
 
-    def _find(self, run: RunFolder) -> RunFolder | None:
+    def on_own_model(self, run: RunFolder) -> RunFolder | None:
         """A baseline under the run's own protocol, or else an equal one under another's name."""
         candidates = [
             other
@@ -114,9 +135,43 @@ class Baselines:
             and (decoder_of(other) != decoder_of(run) or self._is_baseline(other))
             and (protocol_of(other) == protocol_of(run) or can_stand_in(other, run))
         ]
+        return self._best(run, candidates)
+
+    def _find(self, run: RunFolder) -> RunFolder | None:
+        if "imported" in run.manifest:
+            return self._find_for_import(run)
+        if not run.manifest.get("other_baseline"):
+            return self.on_own_model(run)
+        candidates = [
+            other
+            for other in self._named_as_baseline(run)
+            if seeds_of(other) == seeds_of(run)
+            and not unlike_keys(run.manifest, other.manifest, [OTHER_MODEL])
+            and decoder_changes(other).keys() <= set(SAMPLING_KEYS)
+        ]
+        return self._best(run, candidates)
+
+    def _named_as_baseline(self, run: RunFolder) -> list[RunFolder]:
+        wanted = baseline_names(run).items()
+        return [other for other in self._runs if wanted <= other.manifest["names"].items()]
+
+    def _best(self, run: RunFolder, candidates: list[RunFolder]) -> RunFolder | None:
         if len(candidates) == 1:
             return candidates[0]
         return max(candidates, key=lambda other: self._preference(run, other), default=None)
+
+    def _find_for_import(self, run: RunFolder) -> RunFolder | None:
+        """The newest run that has the baseline's name, and the same model, items and seed."""
+        config = run.manifest["config"]
+        candidates = [
+            other
+            for other in self._runs
+            if decoder_of(other) == config["baseline"]
+            and other.manifest["config"]["seed"] == config["seed"]
+            and not decoder_changes(other)
+            and not unlike_keys(run.manifest, other.manifest)
+        ]
+        return max(candidates, key=lambda other: other.manifest["created"], default=None)
 
     def _serves_as_baseline(self, run: RunFolder) -> bool:
         """False for a setting of the baseline decoder's own knob, which is a method of its own."""
@@ -128,16 +183,17 @@ class Baselines:
     def _preference(self, run: RunFolder, other: RunFolder) -> tuple[Any, ...]:
         ours = self._read(run)
         theirs = self._read(other)
+        ignoring = meant_to_differ(run, other)
         return (
             other.path == run.path,
             protocol_of(other) == protocol_of(run),
             -count_unlike_options(run, other),
             theirs.is_timed == ours.is_timed,
             theirs.asked_batch_size == ours.asked_batch_size,
-            why_unlike(ours, theirs, Aspect.TIMES) is None,
+            why_unlike(ours, theirs, Aspect.TIMES, ignoring) is None,
             took_turns(ours, theirs),
             theirs.device == ours.device,
-            why_unlike(ours, theirs, Aspect.SCORES) is None,
+            why_unlike(ours, theirs, Aspect.SCORES, ignoring) is None,
             other.path.parent == run.path.parent,
             other.manifest["hardware"] == run.manifest["hardware"],
             other.manifest["created"],

@@ -1,4 +1,4 @@
-"""Decides whether two runs may be compared: they must be alike in everything but the decoder."""
+"""Decides whether two runs may be compared: they must be alike in all but what is compared."""
 
 import json
 from collections.abc import Collection
@@ -7,7 +7,7 @@ from typing import Any
 
 from dllm_bench.config.values import SAMPLING_KEYS
 from dllm_bench.metrics.run_data import RunData, Setup
-from dllm_bench.metrics.timing import took_turns
+from dllm_bench.metrics.timing import setups_of, took_turns
 
 # The conditions whose values are hashes, which would tell a reader nothing.
 HASHED = {
@@ -15,6 +15,12 @@ HASHED = {
     "data_hash": "the task's data",
     "task_code": "the task's code",
     "engine_code": "the engine's code",
+}
+OTHER_MODEL = "model"  # among the options that are meant to differ, it lets two models be compared
+# What two models' runs must share, besides the task's options. The rest is each model's own.
+SHARED_BY_MODELS = {
+    *("task", "data_hash", "task_code", "gen_length"),
+    *("engine_code", "dtype", "device_type"),
 }
 LONGEST_VALUE = 40
 REGRADE = "Run `dllm-bench regrade` on their folder, so that one grader scores all the answers."
@@ -39,11 +45,21 @@ def why_unlike(
     differences = unlike_settings(run, other, ignoring)
     if differences:
         return f"They differ in {' and '.join(differences)}."
-    if have_other_prompts(run, other):
+    # Each model has its own tokens for a prompt.
+    if model_of(run.manifest) == model_of(other.manifest) and have_other_prompts(run, other):
         return "Their prompts differ. Run both again with one command."
     if aspect is Aspect.SCORES:
         return unlike_grading(run, other)
     return unlike_timing(run, other) if aspect is Aspect.TIMES else None
+
+
+def model_of(manifest: dict[str, Any]) -> str:
+    return manifest["identity"]["conditions"]["model"]
+
+
+def items_seed(manifest: dict[str, Any]) -> int:
+    conditions = manifest["identity"]["conditions"]
+    return conditions.get("data_seed", conditions["seed"])
 
 
 def flat_conditions(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -79,26 +95,39 @@ def difference_text(key: str, ours: Any, theirs: Any) -> str:
     return f"{name} ({first} against {second})"
 
 
-def unlike_keys(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+def unlike_keys(
+    first: dict[str, Any], second: dict[str, Any], ignoring: Collection[str] = ()
+) -> list[str]:
     """The conditions and sampling options in which two manifests differ, besides the seeds."""
     ours = flat_conditions(first)
     theirs = flat_conditions(second)
+    if "imported" in first or "imported" in second:  # nothing else is known of its answers
+        return [key for key in ("model", "task", "data_hash") if ours[key] != theirs[key]]
     # Two protocols that set the same values give the same answers.
     keys = [key for key in ours | theirs if key != "protocol" and ours.get(key) != theirs.get(key)]
-    return keys + unlike_sampling(first, second)
+    if OTHER_MODEL in ignoring and model_of(first) != model_of(second):
+        keys = [key for key in keys if key in SHARED_BY_MODELS or key.startswith("task.")]
+    return [key for key in keys + unlike_sampling(first, second) if key not in ignoring]
 
 
 def unlike_settings(run: RunData, other: RunData, ignoring: Collection[str] = ()) -> list[str]:
-    keys = [key for key in unlike_keys(run.manifest, other.manifest) if key not in ignoring]
+    keys = unlike_keys(run.manifest, other.manifest, ignoring)
     ours = flat_conditions(run.manifest) | decoder_options(run.manifest)
     theirs = flat_conditions(other.manifest) | decoder_options(other.manifest)
     differences = [difference_text(key, ours.get(key), theirs.get(key)) for key in keys]
     if set(run.seeds).isdisjoint(other.seeds):
         differences.append(difference_text("seed", run.seeds[0], other.seeds[0]))
+    elif model_of(run.manifest) != model_of(other.manifest) and run.seeds[0] == other.seeds[0]:
+        # It draws the shots too. On one model, the prompts' tokens would show the difference.
+        seeds = [items_seed(side.manifest) for side in (run, other)]
+        if seeds[0] != seeds[1]:
+            differences.append(difference_text("data_seed", *seeds))
     return differences
 
 
 def have_other_prompts(run: RunData, other: RunData) -> bool:
+    if "imported" in run.manifest or "imported" in other.manifest:
+        return False
     keys = run.samples.keys() & other.samples.keys()
     return any(run.samples[key]["prompt_hash"] != other.samples[key]["prompt_hash"] for key in keys)
 
@@ -151,7 +180,9 @@ def setup_differences(ours: Setup, theirs: Setup) -> str:
 def unlike_timing(run: RunData, other: RunData) -> str | None:
     if not (run.is_timed and other.is_timed):
         return "Times are compared only between runs that decode one item at a time."
-    if not run.setup or not other.setup or run.setup == other.setup or took_turns(run, other):
+    if not run.setup or not other.setup:
+        return None
+    if len(setups_of([run, other])) == 1 or took_turns(run, other):
         return None
     return (
         f"They were timed with {setup_differences(run.setup, other.setup)}. Run both with one "

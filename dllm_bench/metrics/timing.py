@@ -1,11 +1,12 @@
 """Whether a run's timings can be trusted: its stalls, and which were taken in turn."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median_low
 
 from dllm_bench.engine.stalls import SHORTEST_STALL, Timing, excess_seconds
-from dllm_bench.metrics.run_data import RunData, commonest
+from dllm_bench.metrics.run_data import RunData, Setup, commonest
 from dllm_bench.store.jsonl import Line
 from dllm_bench.store.migration import took_turns_without_ids
 
@@ -41,6 +42,23 @@ def pass_clock(timings: Iterable[Line]) -> str:
     return DEVICE_CLOCK if has_device_clock and all(has_device_clock) else WALL_CLOCK
 
 
+def ran_in_graphs(timing: Line) -> bool:
+    return "graphs" in timing.get("static_path", "").split("+")
+
+
+def setup_among(runs: Sequence[RunData], run: RunData, timing: Line) -> Setup:
+    """Two models each take their own best path, so theirs need only agree on CUDA graphs."""
+    if len({each.manifest["identity"]["conditions"]["model"] for each in runs}) > 1:
+        timing = timing | {"static_path": "graphs" if ran_in_graphs(timing) else "no graphs"}
+    return run.setup_of(timing)
+
+
+def setups_of(runs: Sequence[RunData]) -> set[Setup | None]:
+    """The distinct setups of the runs' own speeds."""
+    firsts = [(run, next(iter(run.timings.values()), None)) for run in runs]
+    return {setup_among(runs, run, timing) if timing else None for run, timing in firsts}
+
+
 def turns_in_common(runs: Sequence[RunData], key: str) -> list[str | None]:
     """The ids of the turns that the runs took on one answer, under one setup, oldest first."""
     ids = []
@@ -49,7 +67,7 @@ def turns_in_common(runs: Sequence[RunData], key: str) -> list[str | None]:
             continue
         if id is None and not took_turns_without_ids([run.manifest for run in runs]):
             continue
-        if len({run.setup_of(run.turns[key][id]) for run in runs}) == 1:
+        if len({setup_among(runs, run, run.turns[key][id]) for run in runs}) == 1:
             ids.append(id)
     return ids
 
@@ -79,6 +97,23 @@ def timings_in_turn(runs: Sequence[RunData], keys: Collection[str]) -> list[dict
     ]
 
 
+def fullest_turns(runs: Sequence[RunData]) -> dict[str, str]:
+    """The turns that the most runs took together: the id of the latest, by the answer's key."""
+    takers: Counter[tuple[str, str]] = Counter()
+    for run in runs:
+        takers.update((key, id) for key, turns in run.turns.items() for id in turns if id)
+    most = max([2, *takers.values()])
+    return {key: id for (key, id), count in takers.items() if count == most}
+
+
+def in_turns(run: RunData, turns: dict[str, str]) -> RunData | None:
+    """The run with only its timings from these turns. None if it took none of them."""
+    taken = {
+        key: {id: run.turns[key][id]} for key, id in turns.items() if id in run.turns.get(key, {})
+    }
+    return replace(run, turns=taken) if taken else None
+
+
 @dataclass(frozen=True)
 class SharedTimings:
     """The timings by which some runs are compared."""
@@ -101,7 +136,7 @@ def shared_timings(runs: Sequence[RunData], keys: Collection[str]) -> SharedTimi
     in_turn = shared(timings_in_turn(runs, keys), is_in_turn=True)
     if in_turn and len(in_turn.keys) >= min(FEWEST_IN_TURN, MIN_SHARE_IN_TURN * len(keys)):
         return in_turn
-    if len({run.setup for run in runs}) > 1:
+    if len(setups_of(runs)) > 1:
         return in_turn
     usable = [
         key for key in keys if all(key in run.timings or key not in run.turns for run in runs)

@@ -27,6 +27,7 @@ from dllm_bench.reproduce.needs import LARGE_MODELS, gigabytes
 from dllm_bench.reproduce.papers import ReproduceOptions
 from dllm_bench.reproduce.routers import Training, plan_training
 from dllm_bench.runs.plan import Planner
+from dllm_bench.runs.pool import fit_together
 from dllm_bench.runs.workers import Workers
 
 NO_GPU = (
@@ -129,6 +130,9 @@ class Preflight:
         for model, cells in grouped(self._cells, "model").items():
             for task, panel in grouped(cells, "task").items():
                 self._check(f"prompts: {task} on {model}", self._prompts, panel)
+        compared = [cell for cell in self._cells if cell.speed[0].other_baseline]
+        for model, cells in grouped(compared, "model").items():
+            self._check(f"baseline of {model}", self._other_baseline, cells)
         routed = defaultdict(list)  # two names for one checkpoint share their routers
         for cell in (c for c in self._cells if hasattr(c.speed[0].decoder, "routers")):
             routed[cell.speed[0].model].append(cell)
@@ -246,6 +250,21 @@ class Preflight:
         if needed > free:
             raise BenchError(f"{text}. Free some, or choose other devices or fewer workers.")
         return text
+
+    def _other_baseline(self, cells: list[PlannedCell]) -> str:
+        """The baseline's own cell has had the checks of its model. These cells run without it."""
+        spec = cells[0].speed[0]
+        assert spec.other_baseline
+        name = spec.other_baseline.names["model"]
+        if name not in grouped(self._cells, "model"):
+            raise CheckWarning(f"{name} cannot run, so these cells are compared with nothing")
+        loaders = map(self._planner.loader, (spec.model, spec.other_baseline.model))
+        if not fit_together(*loaders):
+            raise CheckWarning(
+                f"it does not fit in one worker beside {name}, so the two are timed apart, and "
+                "their ratios of time get no verdict"
+            )
+        return f"it fits in one worker beside {name}, so the two are timed in turn"
 
     @cached_property
     def _free_on_gpus(self) -> list[int]:

@@ -76,7 +76,9 @@ def manifest_for(plan: RunPlan, stored: dict[str, Any] | None) -> dict[str, Any]
         "resumed_with": [],
     }
     known = [{key: manifest[key] for key in environment}, *manifest.get("resumed_with", [])]
+    other = plan.spec.other_baseline
     return manifest | {
+        "other_baseline": other and {group: other.names[group] for group in ("model", "decoder")},
         "model_content": plan.loader.checkpoint.revision,
         "changed": plan.spec.changed,
         "display": plan.spec.display,

@@ -12,6 +12,7 @@ from dllm_bench.config.pairs import check_kind
 from dllm_bench.config.spec import RunSpec
 from dllm_bench.engine.pairing import check_pair
 from dllm_bench.engine.results import Prompt
+from dllm_bench.errors import BenchError
 from dllm_bench.hashing import digest
 from dllm_bench.models.card import ModelCard
 from dllm_bench.models.loading import ModelLoader
@@ -34,6 +35,7 @@ class Planner:
     def __init__(self, loader_for: Callable[[ModelSpec], ModelLoader] | None = None) -> None:
         self.loader = loader_for or cache(ModelLoader)
         self.stored = cache(StoredRuns)  # by folder, as it was before the command
+        self._other_model_name = cache(self._find_other_model_name)
         self._selections: dict[str, Selection] = {}
         self._prompts: dict[tuple[ModelSpec, int], list[Prompt]] = {}
 
@@ -67,9 +69,21 @@ class Planner:
         name = spec.names["model"]
         label = stored.model_label(name, is_checkpoint(name), loader.checkpoint)
         spec = replace(spec, names=spec.names | {"model": label.name})
+        other = spec.other_baseline
+        if other:
+            name = self._other_model_name(stored, other.names["model"], other.model)
+            other = replace(other, names=other.names | {"model": name})
+            spec = replace(spec, other_baseline=None if name == label.name else other)
         plan = RunPlan(spec, loader, self.selection(spec), prompts, label.revision)
         # The identity is computed here, since a decoder's file may be edited during the sweep.
         return stored.continued(plan)
+
+    def _find_other_model_name(self, stored: StoredRuns, name: str, model: ModelSpec) -> str:
+        """The name that a baseline's own plan gives its model."""
+        try:
+            return stored.model_label(name, is_checkpoint(name), self.loader(model).checkpoint).name
+        except BenchError:  # the baseline's own plan reports it, and it costs only that run
+            return name
 
 
 def missing_grader_needs(specs: list[RunSpec]) -> list[str]:

@@ -101,7 +101,8 @@ class StoredRuns:
                 label_of(run.manifest)
             except (StorageError, KeyError, TypeError):
                 self._unreadable.add(run.path)
-            else:
+                continue
+            if "imported" not in run.manifest:  # no plan continues such a run
                 self.runs.append(run)
         self.model_label = cache(self._find_model_label)
 

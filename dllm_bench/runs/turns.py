@@ -64,7 +64,11 @@ def in_turn_with_baselines(plans: list[RunPlan], planner: Planner) -> list[RunPl
     baselines = Baselines([*planned.values(), *others])
 
     def with_baseline(plan: RunPlan) -> RunPlan:
-        baseline = baselines.of(planned[plan.path]) if plan.path in planned else None
+        if plan.path not in planned:
+            return plan
+        if plan.spec.other_baseline:
+            return with_other_baseline(plan, planner.plan(plan.spec.other_baseline))
+        baseline = baselines.of(planned[plan.path])
         if not baseline or baseline.path == plan.path:
             return plan
         pair = frozenset({plan.path, baseline.path})
@@ -74,6 +78,11 @@ def in_turn_with_baselines(plans: list[RunPlan], planner: Planner) -> list[RunPl
         return replace(plan, stored_baseline=plan_stored_baseline(baseline, plan, planner))
 
     return [with_baseline(plan) for plan in plans]
+
+
+def with_other_baseline(plan: RunPlan, baseline: RunPlan) -> RunPlan:
+    in_turn = InTurn(frozenset({plan.path, baseline.path}), stop=MAX_TIMED_AGAIN)
+    return replace(plan, in_turn=(in_turn,))
 
 
 def plan_stored_baseline(baseline: RunFolder, beside: RunPlan, planner: Planner) -> RunPlan | None:
@@ -96,9 +105,8 @@ def plan_stored_baseline(baseline: RunFolder, beside: RunPlan, planner: Planner)
 
 def is_baseline_on_other_model(other: RunPlan, plan: RunPlan) -> bool:
     is_compared = any(other.path in in_turn.runs for in_turn in plan.in_turn)
-    is_other_model = other.loader is not plan.loader
-    is_named = other.spec.names["model"] == plan.spec.settings.baseline_model
-    return is_compared and is_other_model and is_named
+    wanted = plan.spec.other_baseline
+    return is_compared and wanted is not None and other.spec.model == wanted.model
 
 
 def groups_of(plans: list[RunPlan]) -> list[list[RunPlan]]:
@@ -110,7 +118,7 @@ def groups_of(plans: list[RunPlan]) -> list[list[RunPlan]]:
     timed = [plan for plan in plans if plan.identity["timed"]]
     joined = set()
     for group in groups:
-        comparing = [p for p in group if p.identity["timed"] and p.spec.settings.baseline_model]
+        comparing = [p for p in group if p.identity["timed"] and p.spec.other_baseline]
         for other in timed:
             is_wanted = any(is_baseline_on_other_model(other, plan) for plan in comparing)
             if is_wanted and fit_together(group[0].loader, other.loader):

@@ -81,6 +81,8 @@ def upgraded_sample(sample: Line) -> Line:
 
 def with_ended(sample: Line, gen_length: int) -> Line:
     """Without `ended`, an answer is taken to have ended unless it fills all that was written."""
+    if "answer_tokens" not in sample:  # an imported answer
+        return sample
     ended = sample["answer_tokens"] < min(gen_length, sample["committed_tokens"])
     return {"ended": ended} | sample
 

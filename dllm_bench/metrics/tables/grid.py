@@ -6,7 +6,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from dllm_bench.metrics.definitions import MeasureName
+from dllm_bench.metrics.definitions import MEASURES, MeasureName
+from dllm_bench.metrics.likeness import OTHER_MODEL, Aspect
 from dllm_bench.metrics.scores import CORRECT
 from dllm_bench.options import Options
 from dllm_bench.store.files import read_versioned, write_file
@@ -15,6 +16,7 @@ from dllm_bench.store.migration import upgraded_grid
 FORMAT_VERSION = 2
 SUFFIX = ".grid.json"
 MEAN = "Mean"  # the task of the rows that average the others
+ACROSS_MODELS = ("seconds_per_answer", "latency_ratio")
 FigureName = Literal[
     "accuracy_tpf",
     "accuracy_tps",
@@ -25,6 +27,12 @@ FigureName = Literal[
     "alpha_r",
     "promoted_stability",
 ]
+
+
+def led_by_seconds(columns: list[str]) -> list[str]:
+    """Two models' tokens differ, so seconds an answer come before every other measure of speed."""
+    scores = [name for name in columns if MEASURES[name].aspect is Aspect.SCORES]
+    return list(dict.fromkeys([*scores, *ACROSS_MODELS, *columns]))
 
 
 class Departure(StrEnum):
@@ -55,9 +63,6 @@ class Cell(Options):
     # Only the first so many items of each run count, although the runs may hold more.
     accuracy_limit: int | None = Field(None, ge=1)
     speed_limit: int | None = Field(None, ge=1)
-    # How far claims may read the speed runs. None means `speed_limit`, and the runs' own traces.
-    claim_speed_limit: int | None = Field(None, ge=1)
-    claim_trace_limit: int | None = Field(None, ge=0)
     own_options: list[str] = Field(default_factory=list)  # the keys that define its method
     remarks: list[str] = Field(default_factory=list)  # printed under the table, after its name
     published: dict[MeasureName, float] = Field(default_factory=dict)
@@ -70,6 +75,11 @@ class Cell(Options):
     @property
     def key(self) -> tuple[str, str, str]:
         return self.model, self.task, self.method
+
+    @property
+    def compares_models(self) -> bool:
+        """Whether its baseline is on another model than its table's, or it is that baseline."""
+        return OTHER_MODEL in self.own_options
 
     @property
     def differences_from_paper(self) -> list[str]:
@@ -87,6 +97,10 @@ class Grid(Options):
     figures: list[FigureName]
     notes: list[str] = Field(default_factory=list)
     cells: list[Cell]
+
+    @property
+    def compares_models(self) -> bool:
+        return any(cell.compares_models for cell in self.cells)
 
     def save(self, folder: Path) -> None:
         write_file(folder / f"{self.name}{SUFFIX}", self.model_dump_json(indent=1) + "\n")

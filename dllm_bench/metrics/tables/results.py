@@ -1,6 +1,7 @@
 """Measures each cell of a grid from its stored runs."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,12 +13,15 @@ from dllm_bench.metrics.contrasts import Contrast, mean_contrast
 from dllm_bench.metrics.definitions import MEASURES, applies_to, measure_in_cell
 from dllm_bench.metrics.intervals import Estimate
 from dllm_bench.metrics.likeness import Aspect, judges_of
+from dllm_bench.metrics.measure import Source
 from dllm_bench.metrics.paired import Measurement, Pairing, timing_facts
 from dllm_bench.metrics.run_data import RunData
 from dllm_bench.metrics.scores import CORRECT, JUDGED
 from dllm_bench.metrics.stages import stage_curves
-from dllm_bench.metrics.tables.grid import MEAN, Cell, Grid
+from dllm_bench.metrics.tables.grid import MEAN, Cell, Grid, led_by_seconds
+from dllm_bench.metrics.timing import fullest_turns, in_turns
 from dllm_bench.store.folder import RunFolder
+from dllm_bench.words import counted
 
 # Where a cell's accuracy is by the paper's grader, this is the accuracy by ours.
 OWN_ACCURACY = "own_accuracy"
@@ -102,6 +106,20 @@ class Results:
         return dict(panels)
 
 
+def read_pooled(folder: Path, paths: list[str], limit: int | None) -> RunData:
+    return RunData.pooled([RunData.read(RunFolder(folder / path), limit=limit) for path in paths])
+
+
+def turns_of_panel(cells: list[Cell], folder: Path) -> dict[str, str]:
+    """A claim times its own rows further, so a column of TPS is from the turns that most took."""
+    runs = []
+    for cell in cells:
+        if cell.speed_runs:
+            with suppress(StorageError):
+                runs.append(read_pooled(folder, cell.speed_runs, cell.speed_limit))
+    return fullest_turns(runs)
+
+
 @dataclass(frozen=True)
 class CellRuns:
     """A cell's accuracy runs and its speed runs, each with their seeds pooled."""
@@ -112,17 +130,13 @@ class CellRuns:
     @classmethod
     def read(cls, cell: Cell, folder: Path) -> "CellRuns | None":
         """None unless every run of the cell has begun."""
-
-        def pooled(paths: list[str], limit: int | None) -> RunData:
-            return RunData.pooled([RunData.read(RunFolder(folder / p), limit=limit) for p in paths])
-
         if not cell.accuracy_runs or not cell.speed_runs:
             return None
         try:
-            accuracy = pooled(cell.accuracy_runs, cell.accuracy_limit)
+            accuracy = read_pooled(folder, cell.accuracy_runs, cell.accuracy_limit)
             if (cell.speed_runs, cell.speed_limit) == (cell.accuracy_runs, cell.accuracy_limit):
                 return cls(accuracy, accuracy)
-            return cls(accuracy, pooled(cell.speed_runs, cell.speed_limit))
+            return cls(accuracy, read_pooled(folder, cell.speed_runs, cell.speed_limit))
         except StorageError:
             return None
 
@@ -140,13 +154,18 @@ class CellRuns:
         return "incomplete" if status == "complete" and not is_fully_timed else status
 
 
-def add_measures(row: Result, scores: Pairing, speeds: Pairing, grid: Grid) -> None:
+def add_measures(
+    row: Result, scores: Pairing, speeds: Pairing, own_speed: RunData, grid: Grid
+) -> None:
     """A paper's cell has one pair of runs for its scores, and another for everything else."""
     score = row.cell.score
+    alone = Pairing(own_speed)
     for name in MEASURES:
         measure = measure_in_cell(name, score, grid.denoising_only)
         if applies_to(measure, score):
             pairing = scores if measure.aspect is Aspect.SCORES else speeds
+            if measure.source is Source.TIMINGS and not measure.needs_baseline:
+                pairing = alone
             row.add(name, pairing.measure_if_possible(measure, score))
     if score != CORRECT and score not in JUDGED:
         row.add(OWN_ACCURACY, scores.measure_if_possible(MEASURES["accuracy"]))
@@ -175,6 +194,7 @@ def facts_of(data: CellRuns, cell: Cell) -> dict[str, Any]:
         "answers_changed": changed if has_two_runs else None,
         "flip_scope": totals.trace_totals(speed)["flip_scope"],
         **{key: conditions[key] for key in ("protocol", "gen_length", "stop_at_eos", "dtype")},
+        "model_name": speed.manifest["names"]["model"],
         "source": speed.manifest["config"]["model"]["source"],
         "device_type": conditions["device_type"],
         "judge": ", ".join(sorted(judges_of(accuracy))) or None,
@@ -198,8 +218,9 @@ def coverage_of(data: CellRuns, cell: Cell, speeds: Pairing) -> Coverage:
 
 
 def measure_cell(
-    cell: Cell, grid: Grid, data: CellRuns | None, baseline: CellRuns | None
+    cell: Cell, grid: Grid, data: CellRuns | None, baseline: CellRuns | None, turns: dict[str, str]
 ) -> Result:
+    """The cell's own speed is from the `turns` of its panel, if it took any of them."""
     if data is None:
         return Result(cell, "failed" if cell.failure else "not run")
     scores = Pairing(data.accuracy, baseline.accuracy if baseline else None, cell.own_options)
@@ -218,14 +239,21 @@ def measure_cell(
         is_partial=data.is_partial,
         is_provisional="provisional" in manifest,
     )
-    add_measures(row, scores, speeds, grid)
+    in_panel = in_turns(data.speed, turns)
+    add_measures(row, scores, speeds, in_panel or data.speed, grid)
     row.remarks = cell.remarks + remarks.about_items(data.accuracy)
     row.remarks += remarks.about_timings(data.speed)
+    if in_panel and len(in_panel.turns) < len(data.speed.timings):
+        row.remarks.append(
+            f"Its TPS is from the {counted(len(in_panel.turns), 'answer')} on which it took turns "
+            "with the rows beside it."
+        )
     if baseline and data is not baseline:
         row.unlike = remarks.reasons_unlike(speeds, scores)
         row.remarks += remarks.about_likeness(row.unlike, str(cell.baseline))
         row.remarks += remarks.about_turns(speeds)
-        row.remarks += remarks.about_own_timings(speeds)
+        if not in_panel:
+            row.remarks += remarks.about_own_timings(speeds)
     return row
 
 
@@ -259,6 +287,8 @@ def mean_row(cell: Cell, rows: list[Result]) -> Result:
 
 def measure(grid: Grid, folder: Path) -> Results:
     """No more than a cell and its baseline are in memory at once."""
+    if grid.compares_models:
+        grid = grid.model_copy(update={"columns": led_by_seconds(grid.columns)})
     cells = {cell.key: cell for cell in grid.cells}
     by_baseline = defaultdict(list)
     for cell in grid.cells:
@@ -267,9 +297,10 @@ def measure(grid: Grid, folder: Path) -> Results:
     rows = {}
     for key, compared in by_baseline.items():
         baseline = CellRuns.read(cells[key], folder) if key in cells else None
+        turns = turns_of_panel(compared, folder) if grid.is_paper else {}
         for cell in compared:
             data = baseline if cell.key == key else CellRuns.read(cell, folder)
-            rows[cell.key] = measure_cell(cell, grid, data, baseline)
+            rows[cell.key] = measure_cell(cell, grid, data, baseline, turns)
     tasks = sorted({task for _, task, _ in rows})
     for cell in grid.cells:
         if cell.task == MEAN:

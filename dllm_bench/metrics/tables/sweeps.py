@@ -1,6 +1,7 @@
 """Makes a grid of any runs: a row for each decoder setting, with its seeds pooled.
 
-Every run is in a row. A panel holds the runs of one model and task under the same conditions.
+Every run is in a row. A panel holds the runs of one model and task under the same conditions, and
+their baseline, which may be on another model.
 """
 
 from collections import Counter
@@ -9,7 +10,7 @@ from typing import Any, get_args
 
 from dllm_bench.hashing import digest
 from dllm_bench.metrics.baselines import Baselines, decoder_changes
-from dllm_bench.metrics.likeness import HASHED, flat_conditions
+from dllm_bench.metrics.likeness import HASHED, OTHER_MODEL, flat_conditions, items_seed, model_of
 from dllm_bench.metrics.remarks import about_missing_baseline
 from dllm_bench.metrics.run_data import RunData
 from dllm_bench.metrics.scores import CORRECT, JUDGED
@@ -37,9 +38,8 @@ def traits_of(run: RunFolder) -> Traits:
 
 def tie_breakers(run: RunFolder, root: Path) -> Traits:
     """What may tell two runs of one row and seed apart, from the most telling."""
-    conditions = run.manifest["identity"]["conditions"]
     return {
-        "data_seed": conditions.get("data_seed", conditions["seed"]),
+        "data_seed": items_seed(run.manifest),
         "folder": folder_of(run, root),
         "run": run.path.name,
     }
@@ -72,11 +72,20 @@ def made_unique(labels: list[str], groups: list[Runs]) -> list[str]:
 class TaskRuns:
     """The runs of one model and task."""
 
-    def __init__(self, runs: Runs, root: Path) -> None:
-        self._runs = runs
+    def __init__(self, runs: Runs, root: Path, baselines: Baselines) -> None:
         self._root = root
-        self._baselines = Baselines(runs)
+        self._model = runs[0].manifest["names"]["model"]
+        self._baselines = baselines
+        self._baseline_of = {run: baselines.of(run) for run in runs}
         self._traits = distinct_traits(runs, root)
+        self.guests: Runs = []  # the baselines on other models
+        for run in runs:
+            baseline = baselines.of(run)
+            if baseline and baseline not in self._traits:
+                self.guests.append(baseline)
+                self._baseline_of[baseline] = baseline
+                self._traits[baseline] = self._traits[run]  # which puts it in that run's panel
+        self._runs = runs + self.guests
         self._versions = version_tags(runs)
 
     def cells(self) -> list[Cell]:
@@ -94,7 +103,7 @@ class TaskRuns:
 
     def _panel_traits(self, run: RunFolder) -> Traits:
         """A run is listed with its baseline, whose protocol, device or batch size may differ."""
-        return self._traits[self._baselines.of(run) or run]
+        return self._traits[self._baseline_of[run] or run]
 
     def _method_label(self, run: RunFolder, shows_protocol: bool) -> str:
         options = {key.removeprefix("decoder."): v for key, v in decoder_changes(run).items()}
@@ -103,14 +112,19 @@ class TaskRuns:
         if not shows_protocol:
             options.pop("protocol", None)
         words = [label_of(run), *(option_text(*option) for option in options.items())]
+        if run in self.guests:
+            words.append(f"on {model_of(run.manifest)}")
         return " ".join(filter(None, [*words, self._versions.get(run)]))
 
     def _remarks(self, run: RunFolder) -> list[str]:
         nearest = None if self._baselines.of(run) else self._baselines.nearest(run)
         return about_missing_baseline(RunData.read(run), RunData.read(nearest)) if nearest else []
 
+    def _method_key(self, run: RunFolder) -> str:
+        return digest(model_of(run.manifest), decoder_key(run), self._traits[run])
+
     def _panel_cells(self, runs: Runs, task: str) -> list[Cell]:
-        methods = grouped(runs, lambda run: digest(decoder_key(run), self._traits[run]))
+        methods = grouped(runs, self._method_key)
         plain = [self._method_label(seeds[0], shows_protocol=False) for seeds in methods]
         labels = [
             self._method_label(seeds[0], shows_protocol=plain.count(label) > 1)
@@ -123,18 +137,19 @@ class TaskRuns:
         is_judged = any(map(has_judged_scores, runs))
         cells = []
         for label, seeds in zip(labels, methods, strict=True):
-            baseline = next(filter(None, map(self._baselines.of, seeds)), None)
+            baseline = next(filter(None, map(self._baseline_of.get, seeds)), None)
             paths = [run.path.relative_to(self._root).as_posix() for run in seeds]
             cells += [
                 Cell(
-                    model=seeds[0].manifest["names"]["model"],
+                    model=self._model,
                     task=f"{task} ({score})" if is_judged else task,
                     method=label,
-                    series=label_of(seeds[0]),
+                    series=label if seeds[0] in self.guests else label_of(seeds[0]),
                     baseline=method_of.get(baseline) if baseline else None,
                     score=score,
                     accuracy_runs=paths,
                     speed_runs=paths,
+                    own_options=[OTHER_MODEL] if baseline in self.guests else [],
                     remarks=[] if baseline else self._remarks(seeds[0]),
                 )
                 for score in (JUDGED if is_judged else (CORRECT,))
@@ -148,9 +163,14 @@ def sweep_grid(runs: Runs, root: Path) -> Grid:
     def model_and_task(run: RunFolder) -> tuple[str, str]:
         return run.manifest["names"]["model"], run.manifest["names"]["task"]
 
+    baselines = Baselines(runs)
+    groups = grouped(runs, model_and_task)
+    tasks = [TaskRuns(group, root, baselines) for group in groups]
+    guests = {run for task in tasks for run in task.guests}
     cells = []
-    for task_runs in grouped(runs, model_and_task):
-        cells += TaskRuns(task_runs, root).cells()
+    for group, task in zip(groups, tasks, strict=True):
+        if task.guests or not guests.issuperset(group):  # or all its runs have rows already
+            cells += task.cells()
     return Grid(
         name="sweep",
         title="Runs",

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -177,21 +178,25 @@ def long_table(
     panels = results.by_panel().values()
     names_baselines = any(len({row.cell.baseline for row in rows} - {None}) > 1 for rows in panels)
 
-    def names(cell: Cell) -> dict[str, Lines]:
+    def names(row: Result) -> dict[str, Lines]:
+        cell = row.cell
         baseline = cell.baseline if names_baselines else None
-        texts = (*cell.key, baseline or "")
+        is_guest = cell.compares_models and cell.method == cell.baseline
+        model = row.facts.get("model_name", cell.model) if is_guest else cell.model
+        texts = (model, cell.task, cell.method, baseline or "")
         return {heading: [text] for heading, text in zip(labels, texts, strict=True)}
 
     rows = [
-        names(row.cell)
+        names(row)
         | {heading_of(metric): cell(row, metric) for metric in metrics}
         | {heading: [text] for heading, text in counts(row).items()}
         for row in results.rows
     ]
     headings = [heading for heading in rows[0] if any(any(row[heading]) for row in rows)]
+    panel_keys = [row.cell.key[:2] for row in results.rows]
     sections = [
-        [[row[heading] for heading in headings] for row in alike]
-        for _, alike in groupby(rows, lambda row: (row["Model"], row["Task"]))
+        [[row[heading] for heading in headings] for _, row in alike]
+        for _, alike in groupby(zip(panel_keys, rows, strict=True), itemgetter(0))
     ]
     return [Column(heading, is_text=heading in labels) for heading in headings], sections
 

@@ -17,7 +17,8 @@ TINY = (
 TIMED_APART = (
     "‡ Not measured side by side: this row and its baseline were timed at different times, so "
     "the ratio includes any drift in the machine's speed, and gets no verdict. One command that "
-    "runs both times them in turn."
+    "runs both times them in turn, unless they are on two models that do not fit in one "
+    "worker's memory."
 )
 NOT_ALL_DECODED = (
     "§ Some items ended in an error, so this is measured on the others alone. If the failed items "
@@ -26,6 +27,11 @@ NOT_ALL_DECODED = (
 PROVISIONAL = (
     "¶ Provisional: this row's routers have had only a share of their training. It can confirm a "
     "published figure or a claim, but cannot refute one."
+)
+TWO_MODELS = (
+    "The baseline is on another model. Tokenizers differ, so compare seconds an answer: the "
+    "latency ratio is the baseline's seconds over the row's, on the same items. TPF, TPS and the "
+    "speed-up count each model's own tokens."
 )
 TWO_RUNS_DIFFER = "Differ from own batched run"
 MAX_OUTSIDE_DEVICE = 10  # percent of wall time; published gains are often of this size
@@ -151,6 +157,8 @@ def shared_notes(results: Results) -> list[str]:
         notes.append(
             "† Incomplete: only the first items of the seeded order are decoded and graded."
         )
+    if results.grid.compares_models:
+        notes.append(TWO_MODELS)
     if any(row.is_timed_apart for row in results.rows):
         notes.append(TIMED_APART)
     if any(row.coverage.undecoded_share for row in results.rows):

@@ -8,14 +8,17 @@ import pandas as pd
 from tabulate import tabulate
 
 from dllm_bench.metrics.definitions import MEASURE_OF_COLUMN, MEASURES, QUALITY
+from dllm_bench.metrics.intervals import Estimate, interval_names
 from dllm_bench.metrics.remarks import remark_notes
 from dllm_bench.metrics.scores import JUDGED
 from dllm_bench.metrics.summary import COLUMNS
+from dllm_bench.metrics.tables.grid import ACROSS_MODELS
 from dllm_bench.metrics.totals import EXTRA_WORK
-from dllm_bench.report.tables.markup import Table, visible
+from dllm_bench.report.tables.markup import Table, estimate_text, visible
 from dllm_bench.report.tables.notes import (
     NOT_ALL_DECODED,
     TIMED_APART,
+    TWO_MODELS,
     clock_note,
     host_notes,
     stall_notes,
@@ -24,6 +27,7 @@ from dllm_bench.report.tables.notes import (
 # The table's columns. One that is empty in every row is left out.
 SHOWN = (
     *("model", "task", "decoder", "options", "version", "n", "accuracy", "coherence", "creativity"),
+    *ACROSS_MODELS,
     *("tpf", "tps", "speedup", "throughput", "alpha_fit", "r", *EXTRA_WORK, "flip_rate"),
     *("flops_per_token", "peak_memory_gb", "same_as_baseline"),
     *("empty_rate", "cut_off_rate", "unparsed_rate", "error_rate"),
@@ -59,6 +63,9 @@ def cell(row: dict[Any, Any], column: str, number_format: str) -> str:
     if pd.isna(row[column]):
         return ""
     text = format(row[column], number_format)
+    if column in ACROSS_MODELS:
+        bounds = [row[name] for name in interval_names(column) if pd.notna(row[name])]
+        text = estimate_text(Estimate(row[column], *bounds), number_format)
     if column == "flip_rate" and row["flip_scope"] == "block":
         text += "*"
     measure = MEASURE_OF_COLUMN.get(column)
@@ -92,6 +99,9 @@ def tie_breakers(frame: pd.DataFrame) -> list[str]:
 
 def render(frame: pd.DataFrame) -> str:
     shown = {name: NUMBERS.get(name, (name, "")) for name in SHOWN}
+    compares_models = frame.get("baseline_model", pd.Series()).notna().any()
+    if not compares_models:
+        shown = {name: column for name, column in shown.items() if name not in ACROSS_MODELS}
     for name in frame.columns.difference(COLUMNS, sort=False):  # graders' and decoders' own numbers
         is_small = frame[name].astype(float).abs().max() < 10
         shown[name] = (visible(name), ".3g" if is_small else ".1f")
@@ -106,10 +116,12 @@ def render(frame: pd.DataFrame) -> str:
     numeric = {heading for heading, number_format in shown.values() if number_format}
     alignment = ["right" if heading in numeric else "left" for heading in columns]
     lines = [tabulate(columns, headers="keys", disable_numparse=True, colalign=alignment)]
-    common = [name for name in CONDITIONS if name not in shown and rows[0][name] != ""]
+    common = [name for name in CONDITIONS if name not in shown and rows[0][name] not in ("", None)]
     lines.append("; ".join(f"{name}: {rows[0][name]}" for name in common))
     if (frame["flip_scope"] == "block").any():
         lines.append("* This flip rate covers the current block only.")
+    if compares_models:
+        lines.append(TWO_MODELS)
     if frame["side_by_side"].eq(False).any():
         lines.append(TIMED_APART)
     if frame["undecoded"].any():
