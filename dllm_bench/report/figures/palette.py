@@ -37,6 +37,14 @@ FIXED = {
     "flowblock": Look("#44AA99", "p", "FlowBlock"),
     "llada2_threshold": Look("#117733", "d", "LLaDA-2 threshold"),
     "token_editing": Look("#CC6677", "H", "Token editing"),
+    "dllm_cache": Look("#DDCC77", "8", "dLLM-Cache"),
+    "d2cache": Look("#661100", "d", "d2Cache"),
+    "prophet": Look("#6699CC", "p", "Prophet"),
+    "dpad": Look("#EE8866", "h", "DPad"),
+    "daedal": Look("#555555", "H", "DAEDAL"),
+    "autoregressive": Look("#BB5566", "X", "Autoregressive"),
+    "sdar": Look("#228833", "D", "SDAR"),
+    "fast_dllm_v2": Look("#4477AA", "s", "Fast-dLLM v2"),
 }
 # For a user's decoders, and for the variants of a decoder.
 SPARE_COLOURS = (
