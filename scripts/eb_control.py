@@ -6,6 +6,7 @@ Run it as `python -m scripts.eb_control`. The exit status is 1 if a target is mi
 import argparse
 import sys
 from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -116,6 +117,9 @@ class ShufflingPool:
             for assignment in assignments
         )
         self.pool.run(loader, shuffling)
+
+    def start(self, job: Callable[[], Any]) -> Future[Any]:
+        return self.pool.start(job)
 
     def _deliver(self, deliver: Callable[[Items], None], results: Items) -> None:
         for result in results.values():

@@ -25,8 +25,18 @@ def size_text(items: int, answers: int, seeds: int) -> str:
     return f"{counted(answers, 'answer')} to {counted(items, 'item')}, from {seeds} seeds"
 
 
+def about_origin(run: RunData) -> list[str]:
+    share = run.manifest.get("provisional")
+    if not share:
+        return []
+    lack = f"they have had {100 * share:.3g}% of their recipe's prompts"
+    if share == 1:
+        lack = "their fitting was cut short"
+    return [f"Its routers are provisional: {lack}. More hours finish them."]
+
+
 def about_items(run: RunData) -> list[str]:
-    remarks = []
+    remarks = about_origin(run)
     if run.failed:
         remarks.append(
             f"The decoder failed on {counted(len(run.failed), 'item')}. Such an item counts as "

@@ -1,7 +1,7 @@
 """Finds the routers that a table's cells need, and what is still to be trained."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from dllm_bench.config.spec import RunSpec
@@ -9,17 +9,35 @@ from dllm_bench.errors import CheckpointError
 from dllm_bench.reproduce.cells import PlannedCell
 from dllm_bench.reproduce.papers import ReproduceOptions
 from dllm_bench.router_training.recipe import LoaderFor, Recipe, recipes_for
-from dllm_bench.router_training.training import lacking_routers
+from dllm_bench.router_training.training import RouterTraining, lacking_routers
 
 
-@dataclass(frozen=True)
-class Training:
-    recipe: Recipe
-    cells: list[PlannedCell]
+class Training(RouterTraining):
+    """Keeps its cells pointed at the best routers that it has."""
+
+    def __init__(self, recipe: Recipe, cells: list[PlannedCell]) -> None:
+        super().__init__(recipe)
+        self.cells = cells
+        self._point_cells()
 
     @property
-    def is_done(self) -> bool:
-        return not lacking_routers(self.recipe)
+    def has_routers(self) -> bool:
+        """Whether its cells can run, with finished routers or with provisional ones."""
+        return self.best_folder is not None
+
+    def collect(self) -> None:
+        super().collect()
+        self._point_cells()
+
+    def _point_cells(self) -> None:
+        folder = self.best_folder or self.recipe.folder
+        for cell in self.cells:
+            cell.use_routers(folder)
+
+
+def share_that_fits(whole: float, seconds: float, stored: float = 0.0) -> float:
+    """Forecasts the share of a recipe that `seconds` reach, if all of it takes `whole`."""
+    return min(1.0, stored + seconds / whole)
 
 
 def has_routers(spec: RunSpec, loader_for: LoaderFor) -> bool:
@@ -57,11 +75,7 @@ def plan_training(
         spec = cell.speed[0]
         if options.routers or not (options.is_tiny and has_routers(spec, loader_for)):
             by_recipe[spec.model, spec.settings.gen_length].append(cell)
-    trainings = [
+    return [
         Training(recipe_for(routed[0].speed[0], options, loader_for), routed)
         for routed in by_recipe.values()
     ]
-    for training in trainings:
-        for cell in training.cells:
-            cell.use_routers(training.recipe.folder)
-    return trainings

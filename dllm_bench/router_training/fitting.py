@@ -1,10 +1,12 @@
 """Fits one router, saving after each epoch so that a kill costs at most one."""
 
 import io
+import math
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,6 @@ from dllm_bench.progress import Progress
 from dllm_bench.router_training.examples import TRAIN
 from dllm_bench.router_training.objectives import Loss
 from dllm_bench.router_training.shards import batches
-from dllm_bench.runs.budget import Budget
 from dllm_bench.store.jsonl import replace_file
 
 WEIGHT_DECAY = 0.01
@@ -44,9 +45,13 @@ class Fit:
     unread: tuple[str, ...] = ()  # columns to leave on disk, since reading takes much of an epoch
 
     def run(
-        self, network: nn.Module, state_file: Path, seed: int, budget: Budget | None = None
+        self, network: nn.Module, state_file: Path, seed: int, seconds: float = math.inf
     ) -> list[tuple[float, ...]]:
-        """Leaves `network` at its best epoch. Returns the validation scores, untrained first."""
+        """Leaves `network` at its best epoch. Returns the validation scores, untrained first.
+
+        It stops at the end of the epoch in which `seconds` have passed.
+        """
+        deadline = monotonic() + seconds
         optimiser = torch.optim.AdamW(network.parameters(), weight_decay=WEIGHT_DECAY)
         state: dict[str, Any] = {"scores": []}
         if state_file.exists():
@@ -59,10 +64,8 @@ class Fit:
         finished = len(scores) - 1
         with Progress(f"training {self.name}", self.epochs, finished, unit="epoch") as progress:
             for epoch in range(finished, self.epochs):
-                if self._has_stalled(scores):
+                if self.is_finished(scores):
                     break
-                if budget:
-                    budget.check()
                 optimiser.param_groups[0]["lr"] = self.learning_rate * self.decay**epoch
                 self._epoch(network, optimiser, seed_from(seed, self.name, epoch) % 2**63)
                 scores.append(self.validate(network.eval()))
@@ -73,13 +76,16 @@ class Fit:
                 torch.save(state, content)
                 replace_file(state_file, content.getvalue())
                 progress.advance()
+                if monotonic() >= deadline:
+                    break
         network.load_state_dict(state["best"])
         return scores
 
-    def _has_stalled(self, scores: list[tuple[float, ...]]) -> bool:
+    def is_finished(self, scores: list[tuple[float, ...]]) -> bool:
         trained = scores[1:]
         since_best = len(trained) - 1 - trained.index(min(trained)) if trained else 0
-        return self.patience is not None and since_best >= self.patience
+        has_stalled = self.patience is not None and since_best >= self.patience
+        return has_stalled or len(trained) >= self.epochs
 
     def _epoch(self, network: nn.Module, optimiser: torch.optim.Optimizer, seed: int) -> None:
         torch.manual_seed(seed)

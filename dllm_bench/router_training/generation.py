@@ -1,12 +1,12 @@
 """The part of router training that needs the model, done by the workers a chunk at a time."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from time import time
+from time import monotonic
 from typing import Any, ClassVar, cast
 
 from torch import Tensor
@@ -29,7 +29,6 @@ from dllm_bench.router_training.published import (
 )
 from dllm_bench.router_training.recipe import Recipe
 from dllm_bench.router_training.shards import write_shard
-from dllm_bench.runs.budget import Budget, OutOfTime
 from dllm_bench.runs.work import Assignment, Items, Pool, StatelessSession, raise_if
 from dllm_bench.store.writer import storage_errors
 from dllm_bench.tasks.revisions import commit_of
@@ -37,6 +36,7 @@ from dllm_bench.tasks.revisions import commit_of
 logger = logging.getLogger(__name__)
 MIN_PROMPTS = 10  # so that validation and test get one each
 Chunk = tuple[list[Prompt], Answers]  # the prompts, and those of their answers that are known
+Made = tuple[Answers, Arrays, float]  # a chunk's new answers, its examples, and its seconds
 AnsweredPrompts = Iterable[tuple[list[int], Integers | None]]
 
 
@@ -47,13 +47,14 @@ class ExampleWork:
     settings: EngineSettings
     block_length: int
     lbs_masks: int | None  # with None, the examples are for LPS and Learn2PD's filter
-    deadline: float  # a chunk is queued in advance, so its worker checks the time again
 
     def start(self, model: Model) -> StatelessSession:
         maker = ExampleMaker(cast(MaskedModel, model), self.settings, self.block_length)
 
-        def make(chunk: Chunk) -> tuple[Answers, Arrays] | None:
-            return maker.make(*chunk, self.lbs_masks) if time() < self.deadline else None
+        def make(chunk: Chunk) -> Made:
+            started = monotonic()
+            answers, examples = maker.make(*chunk, self.lbs_masks)
+            return answers, examples, monotonic() - started
 
         return StatelessSession(make)
 
@@ -90,6 +91,7 @@ def chunks(recipe: Recipe, source: AnsweredPrompts, wanted: int) -> Iterator[Chu
 class Examples:
     shards: list[Path]
     prompts: int
+    share: float  # of the recipe's prompts; 1 also if its sources hold no more
     published: str | None  # the data set that the answers came from, unless they were generated
     data_revisions: dict[str, str | None]  # the commit of each hub data set that was read
 
@@ -102,56 +104,113 @@ def data_revisions(recipe: Recipe, kind: str, published: str | None) -> dict[str
     return source_commits(getattr(recipe.settings, f"{kind}_sources"))
 
 
-def make_examples(recipe: Recipe, kind: str, pool: Pool, folder: Path, budget: Budget) -> Examples:
-    """`kind` is lbs or lps. Chunks that are stored in `folder` are not made again."""
-    settings = recipe.settings
-    card = cast(MaskedCard, recipe.loader.card)
-    wanted = getattr(settings, f"{kind}_prompts")
-    stored = AnswerStore(folder)
-    published = published_data_set(settings, recipe.loader) if kind == "lbs" else None
-    shard_stem = f"{kind}-published" if published else kind
-    source: AnsweredPrompts
-    if published:
-        logger.info("LBS learns from the answers in %s.", published)
-        source = PublishedAnswers(
-            published, card, recipe.engine.gen_length, recipe.prompts.excluded
-        )
-    else:
-        source = ((card.codec.encode(text), None) for text in getattr(recipe.prompts, kind))
-    sizes: dict[Path, int] = {}
+class ExampleSet:
+    """The examples for LBS or for LPS from the first `wanted` prompts. It grows by chunks.
 
-    def bundles() -> Iterator[Items]:
-        # When the time is up, the chunks that workers already hold are still finished and stored.
-        with suppress(OutOfTime):
-            for prompts, answers in chunks(recipe, source, wanted):
-                span = f"{prompts[0].id}-{int(prompts[-1].id) + 1}"
-                shard = folder / f"{shard_stem}-{span}.npz"
-                sizes[shard] = len(prompts)
+    A chunk that is stored in `folder` is not made again.
+    """
+
+    def __init__(
+        self, recipe: Recipe, kind: str, wanted: int, folder: Path, answers: AnswerStore
+    ) -> None:
+        self._recipe = recipe
+        self._kind = kind
+        self._folder = folder
+        self._answers = answers
+        self._published = (
+            published_data_set(recipe.settings, recipe.loader) if kind == "lbs" else None
+        )
+        self._chunks = chunks(recipe, self._source(), wanted)
+        self._sizes: dict[Path, int] = {}  # the number of prompts in each shard
+        self._asked = 0
+        self.seconds_a_prompt: float | None = None  # of the chunks that were last made
+
+    def grow_to(self, count: int, pool: Pool) -> None:
+        if count <= self._asked:
+            return
+        settings = self._recipe.settings
+        new_chunks = math.ceil(count / settings.chunk) - len(self._sizes)
+        seconds: dict[Path, float] = {}
+
+        def bundles() -> Iterator[Items]:
+            for prompts, answers in islice(self._chunks, new_chunks):
+                shard = self._shard_of(prompts)
+                self._sizes[shard] = len(prompts)
                 if shard.exists():
                     progress.advance(len(prompts))
                 else:
-                    budget.check()
-                    yield {shard: (prompts, answers or stored.known(prompts))}
+                    yield {shard: (prompts, answers or self._answers.known(prompts))}
 
-    def store(results: dict[Any, tuple[Answers, Arrays] | BenchError | None]) -> None:
-        for shard, result in results.items():
-            if isinstance(result, BenchError):
-                raise result
-            if result:
-                with storage_errors(folder):
-                    stored.add(result[0])
-                    write_shard(shard, result[1])
-                progress.advance(sizes[shard])
+        def store(results: dict[Any, Made | BenchError]) -> None:
+            for shard, result in results.items():
+                if isinstance(result, BenchError):
+                    raise result
+                answers, examples, seconds[shard] = result
+                with storage_errors(self._folder):
+                    self._answers.add(answers)
+                    write_shard(shard, examples)
+                progress.advance(self._sizes[shard])
 
-    masks = settings.lbs_masks if kind == "lbs" else None
-    work = ExampleWork(recipe.engine, settings.block_length, masks, time() + budget.seconds_left)
-    with Progress(f"making examples for {kind}", wanted, unit="prompt") as progress:
-        pool.run(recipe.loader, [Assignment(work, bundles(), store, raise_if)])
-    if not all(shard.exists() for shard in sizes):
-        raise OutOfTime
-    count = sum(sizes.values())
-    if count < MIN_PROMPTS:
-        raise DataError(f"Only {count} prompts can be used; training needs {MIN_PROMPTS}.")
-    if count < wanted:
-        logger.warning("Only %d of the %d prompts asked for exist and fit.", count, wanted)
-    return Examples(list(sizes), count, published, data_revisions(recipe, kind, published))
+        masks = settings.lbs_masks if self._kind == "lbs" else None
+        work = ExampleWork(self._recipe.engine, settings.block_length, masks)
+        label = f"making examples for {self._kind}"
+        with Progress(label, count, self._asked, unit="prompt") as progress:
+            pool.run(self._recipe.loader, [Assignment(work, bundles(), store, raise_if)])
+        self._asked = count
+        if seconds:
+            prompt_count = sum(self._sizes[shard] for shard in seconds)
+            self.seconds_a_prompt = sum(seconds.values()) / prompt_count
+
+    def examples(self) -> Examples:
+        count = sum(self._sizes.values())
+        total = getattr(self._recipe.settings, f"{self._kind}_prompts")
+        if count < MIN_PROMPTS:
+            raise DataError(f"Only {count} prompts can be used; training needs {MIN_PROMPTS}.")
+        has_run_out = count < self._asked
+        if has_run_out:
+            logger.warning("Only %d of the %d prompts asked for exist and fit.", count, total)
+        share = 1.0 if has_run_out else count / total
+        revisions = data_revisions(self._recipe, self._kind, self._published)
+        return Examples(list(self._sizes), count, share, self._published, revisions)
+
+    def _source(self) -> AnsweredPrompts:
+        recipe = self._recipe
+        card = cast(MaskedCard, recipe.loader.card)
+        if not self._published:
+            return ((card.codec.encode(text), None) for text in getattr(recipe.prompts, self._kind))
+        logger.info("LBS learns from the answers in %s.", self._published)
+        length = recipe.engine.gen_length
+        return PublishedAnswers(self._published, card, length, recipe.prompts.excluded)
+
+    def _shard_of(self, prompts: list[Prompt]) -> Path:
+        stem = f"{self._kind}-published" if self._published else self._kind
+        return self._folder / f"{stem}-{prompts[0].id}-{int(prompts[-1].id) + 1}.npz"
+
+
+class ExampleSets:
+    """All the examples of one recipe, which are kept in `folder`."""
+
+    def __init__(self, recipe: Recipe, folder: Path) -> None:
+        self._recipe = recipe
+        self._folder = folder
+        self._sets: dict[tuple[str, int], ExampleSet] = {}
+        self._answers: dict[Path, AnswerStore] = {}
+
+    def with_prompts(self, kind: str, count: int, pool: Pool) -> ExampleSet:
+        """Makes whatever the set still lacks."""
+        settings = self._recipe.settings
+        wanted = getattr(settings, f"{kind}_prompts")
+        folder = self._folder
+        if count < wanted and count % settings.chunk:
+            # Rounding depends on the batch, so a part of a chunk must not reach finished routers.
+            wanted = count
+            folder = self._folder / "first"
+        if folder not in self._answers:
+            folder.mkdir(exist_ok=True)
+            self._answers[folder] = AnswerStore(folder)
+        if (kind, wanted) not in self._sets:
+            answers = self._answers[folder]
+            self._sets[kind, wanted] = ExampleSet(self._recipe, kind, wanted, folder, answers)
+        examples = self._sets[kind, wanted]
+        examples.grow_to(count, pool)
+        return examples

@@ -1,224 +1,46 @@
-"""`train-routers`: generate, replay, train, calibrate and save. Each stage resumes."""
+"""Trains one recipe's routers as far as the time allows. A later call continues the same work."""
 
 import logging
+import math
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack
+from itertools import count, takewhile
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor, nn
-
 from dllm_bench.errors import CheckpointError, first_line
-from dllm_bench.models.devices.hardware import is_out_of_memory
-from dllm_bench.models.loading import ModelLoader
 from dllm_bench.router_training import objectives
-from dllm_bench.router_training.examples import TEST, VALIDATION
-from dllm_bench.router_training.fitting import Fit
-from dllm_bench.router_training.generation import Examples, make_examples, token_embeddings
+from dllm_bench.router_training.examples import VALIDATION
+from dllm_bench.router_training.generation import Examples, ExampleSets, token_embeddings
+from dllm_bench.router_training.jobs import Fitted, FittingJob
 from dllm_bench.router_training.recipe import Recipe
-from dllm_bench.router_training.shards import CPU, Batch, batches
-from dllm_bench.routers.networks import NETWORKS
-from dllm_bench.routers.storage import StoredRouter, save_router
+from dllm_bench.router_training.shards import batches
+from dllm_bench.router_training.shares import TIME_FOR_EXAMPLES, StoredShare, prompt_counts
+from dllm_bench.routers.storage import StoredRouter, provisional_share, save_router
 from dllm_bench.runs.budget import Budget
 from dllm_bench.runs.work import Pool
 from dllm_bench.runs.workers import Workers
+from dllm_bench.store.jsonl import replace_file
 from dllm_bench.store.migration import is_collapsed_lbs
-from dllm_bench.store.writer import open_run
+from dllm_bench.store.writer import open_run, storage_errors
 
 logger = logging.getLogger(__name__)
-LPS_DECAY = 0.97
 MIN_LBS_GAIN = 1e-3  # in validation loss, over a router that ignores its input
-
-
-def fitting_device(loader: ModelLoader) -> torch.device:
-    """The model's GPU. On a cluster, this machine may have none."""
-    device = loader.devices[0]
-    return device if device.type == "cuda" and torch.cuda.is_available() else CPU
-
-
-def has_no_room(error: RuntimeError) -> bool:
-    """The GPU is full, or it is one that only a single process may use."""
-    return is_out_of_memory(error) or "busy or unavailable" in str(error)
-
-
-class RouterTraining:
-    def __init__(self, recipe: Recipe, pool: Pool, work: Path, budget: Budget) -> None:
-        self._recipe = recipe
-        self._settings = recipe.settings
-        self._pool = pool
-        self._work = work
-        self._budget = budget
-        self._device = fitting_device(recipe.loader)
-
-    def train_lbs(self) -> None:
-        examples = make_examples(self._recipe, "lbs", self._pool, self._work, self._budget)
-        self._budget.check()  # the embeddings may need the model to be loaded
-        embeddings = token_embeddings(self._recipe.loader, self._pool)
-        self._on_device(partial(self._fit_lbs, examples, embeddings))
-
-    def train_lps_and_filter(self) -> None:
-        examples = make_examples(self._recipe, "lps", self._pool, self._work, self._budget)
-        self._on_device(partial(self._fit_lps, examples))
-        self._on_device(partial(self._fit_filter, examples))
-
-    def _on_device(self, fit: Callable[[], None]) -> None:
-        """The model stays loaded on the same GPU, and may leave too little room.
-
-        The fitting then moves to the CPU, where it continues from the last whole epoch.
-        """
-        if self._device != CPU:
-            try:
-                return fit()
-            except RuntimeError as error:
-                if not has_no_room(error):
-                    raise
-                logger.warning(
-                    "The routers cannot be fitted on %s (%s), so they are fitted on the CPU.",
-                    self._device,
-                    first_line(error),
-                )
-                self._device = CPU
-            finally:
-                with suppress(RuntimeError):
-                    torch.cuda.empty_cache()
-        fit()
-
-    def _fit_lbs(self, examples: Examples, embeddings: Tensor) -> None:
-        settings = self._settings
-        embeddings = embeddings.to(self._device)
-        losses = partial(objectives.lbs_losses, embeddings)
-        validation = self._batches(examples, VALIDATION, settings.lbs_batch_size)
-        fit = Fit(
-            "lbs",
-            losses,
-            lambda network: (objectives.mean_loss(losses, network, validation()),),
-            examples.shards,
-            settings.lbs_epochs,
-            settings.lbs_batch_size,
-            settings.lbs_learning_rate,
-            warm_up_losses=partial(objectives.lbs_warm_up_losses, embeddings),
-            warm_up_steps=settings.lbs_warm_up_steps,
-        )
-        sizes = {"model_width": embeddings.shape[1], "length": self._recipe.engine.gen_length}
-        loss = self._fit_and_save(fit, examples, sizes)
-        constant = objectives.constant_lbs_loss(validation())
-        if loss > constant - MIN_LBS_GAIN:
-            logger.warning(
-                "LBS has learned next to nothing: its validation loss is %.4f, and selecting %s "
-                "position gives %.4f. More prompts or epochs may help, unless the model's "
-                "mistakes cannot be predicted from its entropy and top tokens.",
-                loss,
-                "every" if constant else "no",
-                constant,
-            )
-
-    def _fit_lps(self, examples: Examples) -> None:
-        settings = self._settings
-        size = settings.lps_batch_size
-        validation = self._batches(examples, VALIDATION, size)
-        test = self._batches(examples, TEST, size)
-
-        def calibration(network: nn.Module) -> dict[str, Any]:
-            return objectives.calibrate(network, validation(), settings.false_positive_rate)
-
-        def miss_rate_and_loss(network: nn.Module) -> tuple[float, ...]:
-            loss = objectives.mean_loss(objectives.lps_losses, network, validation())
-            return 1 - calibration(network)["validation_recall"], loss
-
-        def calibrated_and_tested(network: nn.Module) -> dict[str, Any]:
-            found = calibration(network)
-            thresholds = np.array([found["threshold"]])
-            rates = objectives.recall_and_false_positives(network, test(), thresholds)
-            [recall], [false_positives] = rates
-            return found | {"test_recall": recall, "test_false_positives": false_positives}
-
-        fit = Fit(
-            "lps",
-            objectives.lps_losses,
-            miss_rate_and_loss,
-            examples.shards,
-            settings.lps_epochs,
-            size,
-            settings.lps_learning_rate,
-            LPS_DECAY,
-            settings.lps_patience,
-        )
-        self._fit_and_save(fit, examples, {}, calibrated_and_tested)
-
-    def _fit_filter(self, examples: Examples) -> None:
-        settings = self._settings
-        losses = objectives.filter_losses
-        size = settings.filter_batch_size
-        unread = ("features",)
-        validation = partial(batches, examples.shards, VALIDATION, size, None, self._device, unread)
-        fit = Fit(
-            "learn2pd",
-            losses,
-            lambda network: (objectives.mean_loss(losses, network, validation()),),
-            examples.shards,
-            settings.filter_epochs,
-            size,
-            settings.filter_learning_rate,
-            patience=settings.filter_patience,
-            unread=unread,
-        )
-        self._fit_and_save(fit, examples, {"block_length": settings.block_length})
-
-    def _batches(self, examples: Examples, split: int, size: int) -> Callable[[], Iterator[Batch]]:
-        return partial(batches, examples.shards, split, size, device=self._device)
-
-    def _fit_and_save(
-        self,
-        fit: Fit,
-        examples: Examples,
-        sizes: dict[str, int],
-        calibrate: Callable[[nn.Module], dict[str, Any]] | None = None,
-    ) -> float:
-        """Returns the router's validation loss."""
-        recipe = self._recipe
-        torch.manual_seed(recipe.engine.seed)
-        network = NETWORKS[fit.name](**sizes).to(self._device)
-        stem = f"{fit.name}-published" if examples.published else fit.name
-        state_file = self._work / f"{stem}.state"
-        scores = fit.run(network, state_file, recipe.engine.seed, self._budget)
-        header = {
-            "kind": fit.name,
-            "model": recipe.loader.spec.source,
-            "model_revision": recipe.loader.checkpoint.revision,
-            "vocabulary": recipe.loader.card.vocabulary,
-            "length": recipe.engine.gen_length,
-            "block_length": self._settings.block_length,
-            "sizes": sizes,
-            "calibration": calibrate(network) if calibrate else None,
-            "prompts": examples.prompts,
-            "answers": examples.published or "generated",
-            "data_revisions": examples.data_revisions,
-            "allow_unchecked_data": self._settings.allow_unchecked_data,
-            "fitted_on": self._device.type,
-            "epochs": len(scores) - 1,
-            "validation_loss": {"untrained": scores[0][-1], "trained": min(scores[1:])[-1]},
-            "recipe": recipe.id,
-            "warm_up_steps": fit.warm_up_steps,
-        }
-        path = recipe.paths[fit.name]
-        if path.exists() and recipe_of(path) not in recipe.ids:
-            kept = recipe.folder / f"replaced-{recipe_of(path)}"
-            kept.mkdir(exist_ok=True)
-            logger.info("The earlier %s moves to %s.", path.name, kept)
-            path.replace(kept / path.name)
-        save_router(path, network.cpu(), header)
-        return min(scores[1:])[-1]
+EXAMPLES_OF = {"lbs": "lbs", "lps": "lps", "learn2pd": "lps"}  # by the router's kind
+SHARE_FILE = "share.json"
 
 
 def recipe_of(path: Path) -> str | None:
+    """The id of the recipe that the router has finished, or a word for why it has none."""
     try:
         header = StoredRouter.open(path).header
     except CheckpointError:
         return None
+    if "provisional" in header:
+        return "provisional"
     if is_collapsed_lbs(header, MIN_LBS_GAIN):
         return "collapsed"
     return header.get("recipe")
@@ -228,28 +50,244 @@ def lacking_routers(recipe: Recipe) -> set[str]:
     return {kind for kind, path in recipe.paths.items() if recipe_of(path) not in recipe.ids}
 
 
+def warn_if_constant(job: FittingJob, loss: float) -> None:
+    validation = batches(job.examples.shards, VALIDATION, job.settings.lbs_batch_size)
+    constant = objectives.constant_lbs_loss(validation)
+    if loss > constant - MIN_LBS_GAIN:
+        logger.warning(
+            "LBS has learned next to nothing: its validation loss is %.4f, and selecting %s "
+            "position gives %.4f. More prompts or epochs may help, unless the model's "
+            "mistakes cannot be predicted from its entropy and top tokens.",
+            loss,
+            "every" if constant else "no",
+            constant,
+        )
+
+
+def result_of(job: FittingJob, future: Future[Fitted]) -> Fitted:
+    """A worker may die, or may not see the examples. The fitting then continues here."""
+    error = future.exception()
+    if error is None:
+        return future.result()
+    message = "A worker could not fit %s (%s), so this process fits it."
+    logger.warning(message, job.kind, first_line(getattr(error, "cause", None) or error))
+    return job()
+
+
+class RouterTraining:
+    """Call `advance`, do other work while it `is_fitting`, and then call `collect`.
+
+    Provisional routers lie in the work folder, where no run looks unless it is sent there.
+    """
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        folders = [recipe.folder / f"work-{id}" for id in recipe.ids]
+        self._work = next(filter(Path.exists, folders), folders[0])
+        self._lock = ExitStack()
+        self._fittings: list[tuple[FittingJob, Future[Fitted]]] = []
+
+    @property
+    def is_done(self) -> bool:
+        return not lacking_routers(self.recipe)
+
+    @property
+    def is_fitting(self) -> bool:
+        return not all(future.done() for _, future in self._fittings)
+
+    @property
+    def best_folder(self) -> Path | None:
+        """The folder of the finished routers, or else that of the latest provisional ones."""
+        if self.is_done:
+            return self.recipe.folder
+        folders = self._provisional_folders()
+        return folders[-1] if folders else None
+
+    def best_routers(self) -> dict[str, StoredRouter]:
+        """Those in `best_folder`, by kind."""
+        folder = self.best_folder
+        paths = self._paths_in(folder) if folder else {}
+        return {kind: StoredRouter.open(path) for kind, path in paths.items()}
+
+    @property
+    def share(self) -> float:
+        """The share of the recipe whose examples are stored."""
+        return 1.0 if self.is_done else StoredShare.read(self._work / SHARE_FILE).share
+
+    @property
+    def fitted_share(self) -> float:
+        """The share of the recipe that the best routers were fitted on; 0 if there are none."""
+        routers = self.best_routers().values()
+        if not routers:
+            return 0.0
+        return provisional_share(routers) or 1.0
+
+    def seconds_left(self, whole: float) -> float:
+        """For one worker. `whole` estimates the whole recipe, until its pace has been measured."""
+        if self.is_done:
+            return 0.0
+        stored = StoredShare.read(self._work / SHARE_FILE)
+        if stored.seconds_a_prompt:
+            totals = prompt_counts(self.recipe.settings, share=1)
+            seconds = sum(totals[kind] * pace for kind, pace in stored.seconds_a_prompt.items())
+            whole = seconds / TIME_FOR_EXAMPLES
+        return whole * (1 - TIME_FOR_EXAMPLES * stored.share)
+
+    def advance(self, workers: Workers, seconds: float, fit: bool = True) -> None:
+        """Adds the examples that fit in `seconds` of wall time, and starts to fit the routers.
+
+        However short the time is, it does the least that gives routers. Without `fit` it only adds
+        examples, and leaves nothing to collect.
+        """
+        lacking = [kind for kind in EXAMPLES_OF if kind in lacking_routers(self.recipe)]
+        if not lacking:
+            return
+        deadline = monotonic() + seconds
+        logger.info("Training routers for length %d", self.recipe.engine.gen_length)
+        with ExitStack() as lock:
+            lock.enter_context(open_run(self._work))
+            if not fit:
+                self._make_examples(lacking, workers, seconds)
+                return
+            examples = self._make_examples(lacking, workers, TIME_FOR_EXAMPLES * seconds)
+            if self._can_improve(examples):
+                pool = workers.pool_for(self.recipe.loader)
+                jobs = self._jobs(examples, pool, deadline)
+                self._fittings = [(job, pool.start(job)) for job in jobs]
+            self._lock = lock.pop_all()
+
+    def collect(self) -> None:
+        """Waits for the fittings that `advance` started, and saves their routers."""
+        fittings = self._fittings
+        self._fittings = []
+        with self._lock, storage_errors(self._work):
+            provisional = self._provisional_folder(len(self._provisional_folders()) + 1)
+            for job, future in fittings:
+                self._save(job, result_of(job, future), provisional)
+            if fittings and not self.is_done:
+                self._add_finished_routers(provisional)
+        if self.is_done:
+            shutil.rmtree(self._work, ignore_errors=True)
+
+    def _make_examples(
+        self, routers: list[str], workers: Workers, seconds: float
+    ) -> dict[str, Examples]:
+        """The examples for each of `routers`."""
+        recipe = self.recipe
+        deadline = monotonic() + seconds
+        kinds = dict.fromkeys(EXAMPLES_OF[router] for router in routers)
+        if "lps" in kinds:
+            # If LPS's prompts cannot be loaded, say so before hours are spent on LBS.
+            next(iter(recipe.prompts.lps), None)
+        pool = workers.pool_for(recipe.loader)
+        worker_count = workers.shape(recipe.loader).size
+        sets = ExampleSets(recipe, self._work)
+        stored = StoredShare.read(self._work / SHARE_FILE)
+        # Under a time limit, the first step of a new training measures the pace on a few prompts.
+        share: float | None = 1.0 if seconds == math.inf else stored.share
+        while share is not None:
+            counts = prompt_counts(recipe.settings, share)
+            made = {kind: sets.with_prompts(kind, counts[kind], pool) for kind in kinds}
+            stored.share = share
+            for kind, examples in made.items():
+                if examples.seconds_a_prompt:
+                    stored.seconds_a_prompt[kind] = examples.seconds_a_prompt
+            stored.write(self._work / SHARE_FILE)
+            share = stored.next_share(deadline - monotonic(), recipe.settings, worker_count)
+        by_kind = {kind: examples.examples() for kind, examples in made.items()}
+        return {router: by_kind[EXAMPLES_OF[router]] for router in routers}
+
+    def _can_improve(self, examples: dict[str, Examples]) -> bool:
+        """New routers start their runs again, so they need more examples or a chance to finish."""
+        routers = self.best_routers()
+        return not routers or any(
+            made.share == 1 or made.prompts > routers[kind].header["prompts"]
+            for kind, made in examples.items()
+        )
+
+    def _jobs(
+        self, examples: dict[str, Examples], pool: Pool, deadline: float
+    ) -> Iterator[FittingJob]:
+        """One worker fits them in turn, so each job leaves time for those after it."""
+        recipe = self.recipe
+        for index, kind in enumerate(examples):
+            yield FittingJob(
+                kind,
+                recipe.settings,
+                examples[kind],
+                embeddings=token_embeddings(recipe.loader, pool) if kind == "lbs" else None,
+                length=recipe.engine.gen_length,
+                seed=recipe.engine.seed,
+                work=self._work.resolve(),
+                seconds=(deadline - monotonic()) / (len(examples) - index),
+                model_device=recipe.loader.devices[0],
+            )
+
+    def _save(self, job: FittingJob, fitted: Fitted, provisional: Path) -> None:
+        recipe = self.recipe
+        if job.kind == "lbs":
+            warn_if_constant(job, fitted.header["validation_loss"]["trained"])
+        path = recipe.paths[job.kind]
+        if "provisional" in fitted.header:
+            provisional.mkdir(exist_ok=True)
+            path = provisional / path.name
+        elif path.exists():
+            kept = recipe.folder / f"replaced-{recipe_of(path)}"
+            kept.mkdir(exist_ok=True)
+            logger.info("The earlier %s moves to %s.", path.name, kept)
+            path.replace(kept / path.name)
+        save_router(path, fitted.network, self._header(job) | fitted.header)
+
+    def _header(self, job: FittingJob) -> dict[str, Any]:
+        loader = self.recipe.loader
+        return {
+            "kind": job.kind,
+            "model": loader.spec.source,
+            "model_revision": loader.checkpoint.revision,
+            "vocabulary": loader.card.vocabulary,
+            "length": job.length,
+            "block_length": job.settings.block_length,
+            "prompts": job.examples.prompts,
+            "answers": job.examples.published or "generated",
+            "data_revisions": job.examples.data_revisions,
+            "allow_unchecked_data": job.settings.allow_unchecked_data,
+            "recipe": self.recipe.id,
+        }
+
+    def _add_finished_routers(self, folder: Path) -> None:
+        """A decoder reads all its routers from one folder."""
+        lacking = lacking_routers(self.recipe)
+        for kind, path in self.recipe.paths.items():
+            if kind not in lacking:
+                replace_file(folder / path.name, path.read_bytes())
+
+    def _paths_in(self, folder: Path) -> dict[str, Path]:
+        return {kind: folder / path.name for kind, path in self.recipe.paths.items()}
+
+    def _provisional_folder(self, number: int) -> Path:
+        return self._work / f"provisional-{number}"
+
+    def _provisional_folders(self) -> list[Path]:
+        """Those that hold every router, oldest first."""
+
+        def is_whole(folder: Path) -> bool:
+            return all(path.exists() for path in self._paths_in(folder).values())
+
+        return list(takewhile(is_whole, map(self._provisional_folder, count(1))))
+
+
 def train_routers(
     recipes: list[Recipe], workers: Workers, budget: Budget | None = None
-) -> list[StoredRouter]:
-    """Raises OutOfTime when `budget` is spent. The finished chunks and epochs are kept."""
+) -> list[RouterTraining]:
+    """The unfinished recipes share the budget. One's routers are fitted while the next begins."""
     budget = budget or Budget()
-    routers: list[StoredRouter] = []
-    for recipe in recipes:
-        lacking = lacking_routers(recipe)
-        if lacking:
-            budget.check()
-            logger.info("Training routers for length %d", recipe.engine.gen_length)
-            folders = [recipe.folder / f"work-{id}" for id in recipe.ids]
-            with open_run(next(filter(Path.exists, folders), folders[0])) as work:
-                pool = workers.pool_for(recipe.loader)
-                training = RouterTraining(recipe, pool, work.path, budget)
-                if lacking - {"lbs"}:
-                    # If LPS's prompts cannot be loaded, say so before hours are spent on LBS.
-                    next(iter(recipe.prompts.lps), None)
-                if "lbs" in lacking:
-                    training.train_lbs()
-                if lacking - {"lbs"}:
-                    training.train_lps_and_filter()
-            shutil.rmtree(work.path, ignore_errors=True)
-        routers += map(StoredRouter.open, recipe.paths.values())
-    return routers
+    trainings = [RouterTraining(recipe) for recipe in recipes]
+    waiting = [training for training in trainings if not training.is_done]
+    for index, training in enumerate(waiting):
+        if budget.seconds_left:
+            training.advance(workers, budget.seconds_left / (len(waiting) - index))
+        if not training.is_fitting:
+            training.collect()
+    for training in waiting:
+        training.collect()
+    return trainings

@@ -163,11 +163,9 @@ def test_a_killed_training_resumes_to_the_same_routers(bench, tmp_path):
                 assert process.poll() is None
                 time.sleep(0.002)
             process.kill()
-    lbs_written = (killed / "lbs-32.safetensors").stat().st_mtime_ns
     for folder in (killed, unbroken):
         outcome = bench.call("train-routers", *SUDOKU, f"output_dir={folder}")
         assert (outcome.status, "test_false_positives" in outcome.out) == (0, True)
-    assert (killed / "lbs-32.safetensors").stat().st_mtime_ns == lbs_written
     torch.testing.assert_close(weights(killed), weights(unbroken))
     assert sorted(each.name for each in killed.iterdir()) == [
         f"{kind}-32.safetensors" for kind in ("lbs", "learn2pd", "lps")

@@ -1,10 +1,11 @@
 """What keeps router training cheap: no repeated work, the model's device, and a time budget."""
 
+import json
 import math
 import shutil
+from concurrent.futures import Future
 from dataclasses import replace
 from itertools import islice
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,33 +14,23 @@ from checkpoints import TINY
 from safetensors.torch import load_file
 
 from dllm_bench.engine.results import Prompt
+from dllm_bench.errors import BenchError
 from dllm_bench.reproduce.cells import plan_tables
 from dllm_bench.reproduce.papers import ReproduceOptions
 from dllm_bench.reproduce.routers import plan_training
-from dllm_bench.router_training import training
+from dllm_bench.router_training import jobs, shares, training
 from dllm_bench.router_training.examples import ExampleMaker
 from dllm_bench.router_training.fitting import Fit
 from dllm_bench.router_training.recipe import plan_recipes
-from dllm_bench.runs.budget import Budget, OutOfTime
+from dllm_bench.router_training.settings import router_settings
+from dllm_bench.router_training.shares import StoredShare
+from dllm_bench.router_training.training import RouterTraining
+from dllm_bench.runs.pool import LocalPool
 from dllm_bench.runs.workers import Workers
 
 SMALL = ["tasks=[sudoku]", "lbs_prompts=10", "lbs_masks=1", "lps_prompts=12", "chunk=5"]
 SMALL += ["lbs_epochs=2", "lps_epochs=2", "filter_epochs=2"]
 SMALL = [f"routers.{option}" for option in SMALL] + ["model.device=cpu"]
-
-
-class BudgetOfSteps(Budget):
-    """Runs out after some chunks or epochs, whatever the clock says."""
-
-    seconds_left = math.inf
-
-    def __init__(self, steps):
-        self._steps = steps
-
-    def check(self):
-        self._steps -= 1
-        if self._steps < 0:
-            raise OutOfTime
 
 
 @pytest.fixture(scope="module")
@@ -61,9 +52,18 @@ def weights(recipe):
     return {kind: load_file(path) for kind, path in recipe.paths.items()}
 
 
-def test_a_stopped_training_resumes_and_generates_no_answer_twice(
-    recipe, workers, tmp_path, monkeypatch
-):
+def advance(recipe, workers, seconds):
+    """A new command's training, after one step."""
+    trained = RouterTraining(recipe)
+    trained.advance(workers, seconds)
+    trained.collect()
+    return trained
+
+
+def test_provisional_routers_grow_into_those_of_one_go(workers, tmp_path, monkeypatch):
+    sizes = ["routers.lbs_prompts=16", "routers.lps_prompts=36", "routers.chunk=12"]
+    [recipe] = plan_recipes([*SMALL, *sizes, f"output_dir={tmp_path}/one-go"], workers.loader)
+    advance(recipe, workers, math.inf)
     generated, make = [], ExampleMaker.make
 
     def counting(*arguments):
@@ -72,25 +72,73 @@ def test_a_stopped_training_resumes_and_generates_no_answer_twice(
         return answers, examples
 
     monkeypatch.setattr(ExampleMaker, "make", counting)
-    stopped, stops = replace(recipe, folder=tmp_path), []
-    while training.lacking_routers(stopped):
-        assert len(stops) < 20
-        try:
-            training.train_routers([stopped], workers, BudgetOfSteps(3))
-        except OutOfTime:
-            stops.append((len(generated), len(training.lacking_routers(stopped))))
-    # It stopped before LBS was fitted, among LPS's chunks, and while fitting the others.
-    assert {(10, 3), (10, 2), (12, 1)} <= set(stops)
-    assert len(generated) == len(set(generated)) == 12
-    torch.testing.assert_close(weights(stopped), weights(recipe))
+    monkeypatch.setattr(shares, "FIRST_PROMPTS", 10)
+    grown = replace(recipe, folder=tmp_path / "grown")
+    first = advance(grown, workers, 0)
+    headers = {kind: router.header for kind, router in first.best_routers().items()}
+    assert [header["provisional"] for header in headers.values()] == [10 / 16, 10 / 36, 10 / 36]
+    assert {header["epochs"] for header in headers.values()} == {1}
+    assert not first.is_done
+    assert not list(grown.folder.glob("*.safetensors"))
+    assert advance(grown, workers, 0).best_folder.name == "provisional-1"
+
+    # From here on the clock plays no part: there is time for one step, and for all its epochs.
+    generated.clear()
+    steps = iter([2 / 3, None])
+    with monkeypatch.context() as patch:
+        patch.setattr(StoredShare, "next_share", lambda *_: next(steps))
+        second = advance(grown, workers, 1e6)
+    assert (second.best_folder.name, second.share) == ("provisional-2", 2 / 3)
+    assert training.lacking_routers(grown) == {"lps", "learn2pd"}
+    assert second.fitted_share == 2 / 3
+
+    assert advance(grown, workers, math.inf).best_folder == grown.folder
+    assert len(generated) == len(set(generated)) == 36
+    for kind, path in recipe.paths.items():
+        assert grown.paths[kind].read_bytes() == path.read_bytes()
+    assert sorted(grown.folder.iterdir()) == sorted(grown.paths.values())
 
 
-def test_a_worker_skips_a_chunk_that_reaches_it_too_late(recipe, workers, tmp_path):
-    budget = BudgetOfSteps(math.inf)
-    budget.seconds_left = -1
-    with pytest.raises(OutOfTime):
-        training.train_routers([replace(recipe, folder=tmp_path)], workers, budget)
-    assert not list(tmp_path.rglob("*.npz"))
+def test_a_fitting_that_is_cut_short_is_provisional_and_continues(recipe, workers, tmp_path, bench):
+    cut = replace(recipe, folder=tmp_path / "cut")
+    folder = advance(cut, workers, 0).best_folder
+    bench.run("decoder=eb_decode", f"decoder.routers={folder}", "task=sudoku", "limit=1")
+    assert json.loads((bench.folder / "run.json").read_text())["provisional"] == 1
+    assert "Its routers are provisional" in bench.summary()["notes"].item()
+
+    copied = replace(recipe, folder=shutil.copytree(folder, tmp_path / "copied"))
+    assert len(training.lacking_routers(copied)) == 3
+    assert advance(cut, workers, 0).is_done
+    torch.testing.assert_close(weights(cut), weights(recipe))
+
+
+@pytest.mark.parametrize(
+    ("hours", "worker_count", "lps_prompts"),
+    [(0.1, 1, 20), (2, 1, 1200), (1, 8, 4800), (20, 1, 10_000)],
+)
+def test_the_steps_fill_the_time_and_never_pass_it(hours, worker_count, lps_prompts):
+    settings = router_settings({}, "eb_decode")
+    stored = StoredShare(0, {"lbs": 0.03, "lps": 5.0})
+    seconds = 3600 * hours
+    while share := stored.next_share(seconds, settings, worker_count):
+        seconds -= stored.seconds_to_reach(share, settings, worker_count)
+        stored.share = share
+    assert seconds >= 0
+    assert shares.prompt_counts(settings, stored.share)["lps"] == lps_prompts
+
+
+def test_fitting_holds_up_nothing_and_survives_its_worker(recipe, workers, tmp_path, monkeypatch):
+    lent = Future()
+    monkeypatch.setattr(LocalPool, "start", lambda *_: lent)
+    trained = RouterTraining(replace(recipe, folder=tmp_path))
+    trained.advance(workers, math.inf)
+    assert trained.is_fitting
+    with pytest.raises(BenchError, match="Another process is working"):
+        RouterTraining(trained.recipe).advance(workers, math.inf)
+    lent.set_exception(RuntimeError("The worker died."))
+    assert not trained.is_fitting
+    trained.collect()
+    torch.testing.assert_close(weights(trained.recipe), weights(recipe))
 
 
 def test_the_command_obeys_hours(bench, tmp_path):
@@ -123,8 +171,7 @@ def test_a_replay_reuses_its_generations_passes_and_gives_the_same_examples(reci
 @pytest.mark.parametrize(("has_gpu", "expected"), [(True, "cuda:1"), (False, "cpu")])
 def test_routers_are_fitted_on_the_models_gpu_if_it_is_here(monkeypatch, has_gpu, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
-    loader = SimpleNamespace(devices=(torch.device("cuda:1"),))
-    assert training.fitting_device(loader) == torch.device(expected)
+    assert jobs.fitting_device(torch.device("cuda:1")) == torch.device(expected)
 
 
 def test_a_full_gpu_moves_the_fitting_to_the_cpu(recipe, workers, tmp_path, monkeypatch, caplog):
@@ -140,11 +187,11 @@ def test_a_full_gpu_moves_the_fitting_to_the_cpu(recipe, workers, tmp_path, monk
         devices.update(tensor.device.type for tensor in (*network.parameters(), *batch.values()))
         raise torch.OutOfMemoryError("CUDA out of memory.")
 
-    monkeypatch.setattr(training, "fitting_device", lambda _: torch.device("meta"))
+    monkeypatch.setattr(jobs, "fitting_device", lambda _: torch.device("meta"))
     monkeypatch.setattr(Fit, "run", out_of_memory_off_the_cpu)
     training.train_routers([moved := replace(recipe, folder=tmp_path)], workers)
     assert devices == {"meta"}
-    assert caplog.text.count("so they are fitted on the CPU") == 1
+    assert caplog.text.count("so it is fitted on the CPU") == 3
     torch.testing.assert_close(weights(moved), weights(recipe))
 
 
@@ -152,7 +199,7 @@ def test_routers_of_the_first_release_are_found_and_not_trained_again(workers, t
     """The shipped routers were trained by that release, with `routers=tiny`."""
     folder = shutil.copytree(TINY / "routers", tmp_path / "routers")
     recipes = plan_recipes(["model.device=cpu", f"output_dir={folder}"], workers.loader)
-    assert len(training.train_routers(recipes, workers, BudgetOfSteps(0))) == 6
+    assert [RouterTraining(recipe).is_done for recipe in recipes] == [True, True]
 
 
 def test_reproduce_finds_the_first_releases_folder(workers, tmp_path):
@@ -171,11 +218,11 @@ def test_reproduce_finds_the_first_releases_folder(workers, tmp_path):
 
 
 def test_a_bug_on_the_gpu_does_not_move_the_fitting(recipe, workers, tmp_path, monkeypatch):
-    def fit_lbs(self, *_):
-        assert self._device.type == "meta"
+    def fit_lbs(job, device):
+        assert device.type == "meta"
         raise RuntimeError("The size of tensor a must match the size of tensor b")
 
-    monkeypatch.setattr(training, "fitting_device", lambda _: torch.device("meta"))
-    monkeypatch.setattr(training.RouterTraining, "_fit_lbs", fit_lbs)
+    monkeypatch.setattr(jobs, "fitting_device", lambda _: torch.device("meta"))
+    monkeypatch.setattr(jobs.FittingJob, "_fit_lbs", fit_lbs)
     with pytest.raises(RuntimeError, match="size of tensor"):
         training.train_routers([replace(recipe, folder=tmp_path)], workers)
