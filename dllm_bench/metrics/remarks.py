@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from dllm_bench.metrics.likeness import Aspect, setup_differences, unlike_grading
+from dllm_bench.metrics.likeness import OTHER_MODEL, Aspect, setup_differences, unlike_grading
 from dllm_bench.metrics.paired import Pairing
 from dllm_bench.metrics.run_data import RunData
 from dllm_bench.words import counted
@@ -102,7 +102,7 @@ def about_likeness(reasons: dict[Aspect, str], baseline: str) -> list[str]:
 
 def about_missing_baseline(run: RunData, nearest: RunData) -> list[str]:
     """`nearest` is a run of the baseline decoder that could not serve."""
-    reason = Pairing(run, nearest).why_unlike(Aspect.COUNTS)
+    reason = Pairing(run, nearest, [OTHER_MODEL]).why_unlike(Aspect.COUNTS)
     reason = reason or "The stored runs of that decoder have other options or other items."
     return about_likeness({Aspect.COUNTS: reason}, nearest.manifest["names"]["decoder"])
 
