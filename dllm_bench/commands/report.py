@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dllm_bench.report.summary import readable_runs
-from dllm_bench.report.tables.terminal import render, render_frontier
+from dllm_bench.report.tables.terminal import paragraph, render, render_frontier
 from dllm_bench.report.writing import write_report
 
 
@@ -14,5 +14,11 @@ def report(root: Path) -> int:
         print(render(written.summary))
         for section in written.frontiers:
             print("", render_frontier(section.decoders, section.ranking), sep="\n")
+        if written.seeds and written.seeds.table.sections:
+            print("", render_frontier(written.seeds.table, []), sep="\n")
+        elif written.seeds:
+            print("", *map(paragraph, written.seeds.table.notes), sep="\n")
+        if written.leaderboard:
+            print("", render_frontier(written.leaderboard, []), sep="\n")
         unreadable += written.unreadable_grids
     return int(bool(unreadable))

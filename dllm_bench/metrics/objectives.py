@@ -4,6 +4,7 @@ from pathlib import Path
 
 from dllm_bench.errors import ConfigError, unknown
 from dllm_bench.metrics.definitions import MEASURE_OF_COLUMN
+from dllm_bench.metrics.likeness import OTHER_MODEL
 from dllm_bench.metrics.measure import Measure, Source
 from dllm_bench.metrics.paired import Pairing
 from dllm_bench.metrics.run_data import RunData
@@ -41,7 +42,7 @@ class Objective:
         baseline_data = None
         if baseline:
             baseline_data = data if baseline == path else RunData.read(RunFolder(baseline), ids)
-        pairing = Pairing(data, baseline_data)
+        pairing = Pairing(data, baseline_data, [OTHER_MODEL])
         for measure in self._against_baseline:
             check_comparable(pairing, measure, path.name)
         row = summary_row(run, pairing)

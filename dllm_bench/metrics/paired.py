@@ -9,7 +9,7 @@ from typing import Any
 from dllm_bench.metrics.contrasts import Contrast, contrast
 from dllm_bench.metrics.counts import ANSWERS, ItemCounts, MissingCount
 from dllm_bench.metrics.intervals import mcnemar
-from dllm_bench.metrics.likeness import Aspect, why_unlike
+from dllm_bench.metrics.likeness import OTHER_MODEL, Aspect, model_of, why_unlike
 from dllm_bench.metrics.measure import Measure, Source
 from dllm_bench.metrics.promotion import can_fit_alpha
 from dllm_bench.metrics.run_data import RunData
@@ -227,8 +227,7 @@ class Pairing:
     @property
     def _has_two_models(self) -> bool:
         runs = self.runs_for(needs_baseline=True)
-        models = {run.manifest["identity"]["conditions"]["model"] for run in runs}
-        return "model" in self._ignoring and len(models) > 1
+        return OTHER_MODEL in self._ignoring and len({model_of(run.manifest) for run in runs}) > 1
 
     @cached_property
     def _overlaps_blocks(self) -> bool:

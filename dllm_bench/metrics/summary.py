@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dllm_bench.metrics import remarks, totals
-from dllm_bench.metrics.baselines import Baselines
+from dllm_bench.metrics.baselines import Baselines, meant_to_differ
 from dllm_bench.metrics.definitions import MEASURES, applies_to
 from dllm_bench.metrics.intervals import interval_columns, interval_names
 from dllm_bench.metrics.paired import Pairing, timing_facts
@@ -24,7 +24,7 @@ FACT_COLUMNS = """
     passes_append blocks candidates shadows remasked edits flip_pairs flip_scope
     protocol gen_length stop_at_eos seed dtype kernels source data grader
     timed timed_n batch_size device release pass_clock outside_device retimed_items stalled_items
-    baseline paired_n paired_timed_n side_by_side r_clock
+    baseline baseline_model paired_n paired_timed_n side_by_side r_clock
     run folder label version created imported provisional notes
 """.split()  # noqa: SIM905
 MEASURE_COLUMNS = [measure.column for measure in MEASURES.values()]
@@ -127,9 +127,13 @@ def summary_rows(
         baseline_data = RunData.read(baseline) if baseline else None
         for run in compared:
             data = RunData.read(run, (only or {}).get(run.path))
-            pairing = Pairing(data, data if run == baseline else baseline_data)
+            ignoring = meant_to_differ(run, baseline)
+            pairing = Pairing(data, data if run == baseline else baseline_data, ignoring)
             row = summary_row(run, pairing, None if baseline else baselines.nearest(run))
             row["baseline"] = baseline.path.name if baseline else None
+            row["baseline_model"] = (
+                baseline.manifest["names"]["model"] if baseline and ignoring else None
+            )
             row["version"] = versions.get(run, "")
             rows[run] = row
             recorded[run] = recorded_means(data)

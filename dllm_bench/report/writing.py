@@ -16,8 +16,10 @@ from dllm_bench.report.claims import write_claims
 from dllm_bench.report.figures import write_figures
 from dllm_bench.report.files import write_tables
 from dllm_bench.report.frontier.writing import FrontierSection, write_frontiers
+from dllm_bench.report.leaderboard import write_leaderboard
 from dllm_bench.report.page.render import Section, render_page
 from dllm_bench.report.replay.examples import TracedExample, traced_examples
+from dllm_bench.report.seeds import SeedsSection, write_seeds
 from dllm_bench.report.summary import write_summary
 from dllm_bench.report.tables import layout
 from dllm_bench.report.tables.markup import Column, Table, latex_document
@@ -38,6 +40,8 @@ class Report:
     unreadable_grids: int  # with the unreadable files of claims and frontiers
     claims: list[ClaimVerdict] = field(default_factory=list)
     frontiers: list[FrontierSection] = field(default_factory=list)
+    leaderboard: Table | None = None
+    seeds: SeedsSection | None = None
 
 
 def find_grids(root: Path, runs: list[RunFolder]) -> tuple[list[tuple[Grid, Path]], int]:
@@ -114,13 +118,19 @@ def write_files(root: Path, runs: list[RunFolder]) -> Report:
     sections = {name: write_section(table, root) for name, table in results.items()}
     claims, unreadable_claims = write_claims(root)
     frontiers, unreadable_frontiers = write_frontiers(root)
-    page = render_page(list(sections.values()), claims, frontiers)
+    leaderboard = write_leaderboard(root, results.values())
+    seeds = write_seeds(root, results.values())
+    page = render_page(list(sections.values()), claims, frontiers, leaderboard, seeds)
     write_file(root / "report.html", page)
     names = [section.name for section in frontiers if section.settings] + list(sections)
     write_file(root / "tables.tex", latex_document([f"tables/{name}.tex" for name in names]))
-    written = "summary.csv, tables/, figures/"
-    if frontiers:
-        written = f"frontier.csv, frontier.md, {written}"
-    logger.info("Wrote %s and report.html in %s", written, root)
+    optional = {
+        "frontier.csv, frontier.md": frontiers,
+        "leaderboard.csv": leaderboard,
+        "pass_at_k.csv": seeds and seeds.figures,
+    }
+    written = [name for name, is_written in optional.items() if is_written]
+    written += ["summary.csv", "tables/", "figures/"]
+    logger.info("Wrote %s and report.html in %s", ", ".join(written), root)
     unreadable += unreadable_claims + unreadable_frontiers
-    return Report(summary, results, sections, unreadable, claims, frontiers)
+    return Report(summary, results, sections, unreadable, claims, frontiers, leaderboard, seeds)

@@ -14,6 +14,7 @@ from dllm_bench.report.page.claims_overview import claims_overview
 from dllm_bench.report.page.templating import render_template
 from dllm_bench.report.replay.data import prompt_data
 from dllm_bench.report.replay.examples import TracedExample
+from dllm_bench.report.seeds import SeedsSection
 from dllm_bench.report.tables.markup import Marked, Table, is_best
 
 
@@ -43,6 +44,8 @@ def render_page(
     sections: list[Section],
     claims: Sequence[ClaimVerdict] = (),
     frontiers: Sequence[FrontierSection] = (),
+    leaderboard: Table | None = None,
+    seeds: SeedsSection | None = None,
 ) -> str:
     overview = claims_overview(claims)
     tables = []
@@ -55,6 +58,8 @@ def render_page(
     return render_template(
         "report.html",
         claims=overview if overview.papers else None,
+        leaderboard=leaderboard,
+        seeds=seeds,
         frontiers=frontiers,
         sections=sections,
         replays=[replay for section in sections for replay in replays_of(section)],
