@@ -55,23 +55,41 @@ class TransformerFlops:
     """For every family that runs on our own `Transformer`."""
 
     def __init__(self, shape: "Architecture") -> None:
-        self.query_width = shape.heads * shape.head_width
-        self.kv_width = shape.kv_heads * shape.head_width
+        self._query_width = shape.heads * shape.head_width
+        kv_width = shape.kv_heads * shape.head_width
         # These are for one position.
-        self.projection = linear(shape.width, self.query_width + 2 * self.kv_width)
-        self.feed_forward = [feed_forward(shape, layer) for layer in range(shape.layers)]
-        self.output = linear(shape.width, shape.vocabulary)
+        self._queries_and_keys = linear(shape.width, self._query_width + kv_width)
+        self._values = linear(shape.width, kv_width)
+        self._feed_forward = [feed_forward(shape, layer) for layer in range(shape.layers)]
+        self._output = linear(shape.width, shape.vocabulary)
 
     def __call__(self, segment: Segment, cache_length: int = 0, logits: bool = True) -> int:
         tokens = len(segment.tokens)
         rows = len(segment.rows)
-        *earlier, last = self.feed_forward
+        *earlier, last = self._feed_forward
         # The last layer takes only the wanted rows beyond its keys and values.
         queries = tokens * len(earlier) + rows
-        total = tokens * len(self.feed_forward) * self.projection
-        total += attention(queries, keys_of(segment, cache_length), self.query_width)
+        total = tokens * len(self._feed_forward) * (self._queries_and_keys + self._values)
+        total += attention(queries, keys_of(segment, cache_length), self._query_width)
         total += tokens * sum(earlier) + rows * last
-        return total + rows * self.output if logits else total
+        return total + rows * self._output if logits else total
+
+    def reusing(self, segment: Segment, work: Sequence[tuple[int, int]]) -> int:
+        """A pass over a cache of features, in place of the usual count.
+
+        `work` has, for each layer, how many rows got new values and how many were computed.
+        """
+        tokens = len(segment.tokens)
+        total = len(segment.rows) * self._output
+        for (renewed, computed), after_attention in zip(work, self._feed_forward, strict=True):
+            total += renewed * self._values
+            total += computed * (self._queries_and_keys + after_attention)
+            total += attention(computed, tokens, self._query_width)
+        return total
+
+    def attention_weights(self, queries: int, keys: int) -> int:
+        """One layer's scores, when they are computed again for a decoder."""
+        return queries * linear(self._query_width, keys)
 
 
 def feed_forward(shape: "Architecture", layer: int) -> int:
