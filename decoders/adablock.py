@@ -10,6 +10,9 @@ from dllm_bench.decoders.blockwise import Blockwise
 
 
 class AdaBlock(Blockwise):
+    model_kinds = ("masked",)
+    kinds_reason = "the blocks that it chooses itself"
+
     block_length: int = Field(32, ge=1)  # used when no delimiter is confident enough
     look_ahead: float = Field(0.25, gt=0, le=1)  # as a share of the canvas
     delimiter_threshold: float = Field(0.3, ge=0, le=1)

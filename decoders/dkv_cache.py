@@ -7,6 +7,9 @@ from dllm_bench.decoders.fixed_steps import FixedSteps, even_counts
 
 
 class DkvCache(FixedSteps):
+    model_kinds = ("masked",)
+    kinds_reason = "its cache"
+
     block_length: int | None = Field(64, ge=1)
     refresh_every: int = Field(8, ge=1)
 

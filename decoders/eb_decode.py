@@ -17,6 +17,9 @@ def before_first_gap(positions: Integers, max_gap: int) -> Integers:
 
 
 class EbDecode(Blockwise):
+    model_kinds = ("masked",)
+    kinds_reason = "its routers"
+
     lbs: bool = True
     lbs_threshold: float = Field(0.5, ge=0, le=1)
     skip_end_tokens: bool = True

@@ -5,25 +5,16 @@ it is the adaptation in OBA's Appendix F.
 """
 
 from collections import deque
-from typing import ClassVar
 
 from pydantic import Field
 
-from dllm_bench.decoder_api import Block, Canvas, Decoding
+from dllm_bench.decoder_api import Block, Canvas, Decoding, by_kind
 from dllm_bench.decoders.oba import Overlapping
 from dllm_bench.decoders.token_editing import LiveBlock, TokenEditing
 
 
-def readiness(block: Block) -> float:
-    """The share of the previous pass's rejected positions that the latest pass accepted."""
-    if block.accepted is None or block.accepted_before is None:
-        return 0.0
-    rejected = ~block.accepted_before
-    return float(block.accepted[rejected].mean()) if rejected.any() else 1.0
-
-
-class FlowBlock(TokenEditing, Overlapping):
-    model_kinds: ClassVar[tuple[str, ...]] = ("uniform", "block_causal")
+class OriginalFlowBlock(TokenEditing):
+    """On a block-causal model."""
 
     window: int = Field(2, ge=1, le=4)
     gate: float = Field(0.6, ge=0, le=1)
@@ -31,7 +22,6 @@ class FlowBlock(TokenEditing, Overlapping):
     edit_threshold: float = Field(0.0, ge=0, le=1)
 
     def decode(self, canvas: Canvas) -> Decoding:
-        """The original, on a block-causal model."""
         waiting = deque(LiveBlock(positions) for positions in canvas.blocks(self.block_length))
         live: list[LiveBlock] = []
         while live or waiting:
@@ -52,18 +42,27 @@ class FlowBlock(TokenEditing, Overlapping):
                 if answer_has_ended:
                     return
 
+    def max_idle_passes(self, gen_length: int) -> int:
+        return self.window * (self.max_post_steps + 1)
+
+
+def readiness(block: Block) -> float:
+    """The share of the previous pass's rejected positions that the latest pass accepted."""
+    if block.accepted is None or block.accepted_before is None:
+        return 0.0
+    rejected = ~block.accepted_before
+    return float(block.accepted[rejected].mean()) if rejected.any() else 1.0
+
+
+class AdaptedFlowBlock(Overlapping):
+    """On a uniform-state model."""
+
+    window: int = Field(2, ge=1, le=4)
+    gate: float = Field(0.6, ge=0, le=1)
+
     def admits(self, live: list[Block]) -> bool:
-        """The gate of the adaptation, on a uniform-state model."""
         return len(live) < self.window and readiness(live[-1]) > self.gate
 
-    def max_idle_passes(self, gen_length: int) -> int:
-        return self.max_denoising_steps or self.window * (self.max_post_steps + 1)
 
-    @classmethod
-    def options_for(cls, kind: str | None) -> set[str]:
-        options = set(cls.model_fields)
-        if kind == "uniform":
-            return options - set(TokenEditing.model_fields)
-        if kind == "block_causal":
-            return options - set(Overlapping.model_fields)
-        return options
+class FlowBlock(by_kind(uniform=AdaptedFlowBlock, block_causal=OriginalFlowBlock)):
+    """The two share only `window` and `gate`."""

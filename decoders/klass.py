@@ -26,9 +26,10 @@ class Klass(Decoder):
     def decode(self, canvas: Canvas) -> Decoding:
         before: list[DeviceRows] = []  # the previous pass's distributions, once there is one
         stable_passes = np.zeros(canvas.length, dtype=int)  # in a row, by position
-        for block in canvas.blocks(self.block_length):
+        blocks = canvas.blocks(self.block_length)
+        for block, next_block in zip(blocks, blocks[1:] + blocks[-1:], strict=True):
             # The next block's first pass is compared with this block's last.
-            with_next = range(block.start, min(block.stop + len(block), canvas.length))
+            with_next = range(block.start, next_block.stop)
             while canvas.has_masks(block):
                 ahead = yield canvas.predict(with_next)
                 masks = ahead.at(block)

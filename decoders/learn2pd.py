@@ -17,6 +17,8 @@ def uncut_part(block: range, canvas: Canvas) -> range:
 
 
 class Learn2Pd(Blockwise):
+    model_kinds = ("masked",)
+    kinds_reason = "its trained filter"
     location_options = Blockwise.location_options | {"filter"}
 
     block_length: int = Field(32, ge=1)

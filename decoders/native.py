@@ -4,12 +4,13 @@ OBA and FlowBlock are this loop with more than one live block. They differ only 
 is admitted, and in what it keeps when it is promoted.
 """
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from dllm_bench.decoder_api import (
+    FROM_CHECKPOINT,
     Block,
     BlockCanvas,
     BlockDecoder,
@@ -20,8 +21,6 @@ from dllm_bench.decoder_api import (
     Flags,
     Floats,
 )
-
-FROM_CHECKPOINT: Any = None  # until `with_sampler` fills it in
 
 
 def accept(entropy: Floats, bound: float) -> Flags:
@@ -41,12 +40,6 @@ class Native(BlockDecoder):
     entropy_bound: float = Field(FROM_CHECKPOINT, ge=0)
     stability_threshold: int = Field(FROM_CHECKPOINT, ge=0)
     confidence_threshold: float = Field(FROM_CHECKPOINT, ge=0)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _null_leaves_it_to_the_checkpoint(cls, values: dict[str, Any]) -> dict[str, Any]:
-        left_open = {key for key in Native.model_fields if values.get(key) is None}
-        return {key: value for key, value in values.items() if key not in left_open}
 
     def decode_blocks(self, canvas: BlockCanvas) -> BlockDecoding:
         while not canvas.is_full:

@@ -1,12 +1,12 @@
 """Each model's own sampler.
 
-On a masked model: a fixed number of full passes a block, committing the best each time.
+On a masked or block-causal model: a fixed number of passes a block, committing the best each time.
 On a uniform-state model: the native sampler, which has its own file.
 """
 
-from typing import ClassVar, Literal
+from typing import Literal
 
-from dllm_bench.decoder_api import Canvas, Decoding
+from dllm_bench.decoder_api import Canvas, Decoding, by_kind
 from dllm_bench.decoders.fixed_steps import FixedSteps, even_counts
 from dllm_bench.decoders.native import Native
 
@@ -26,9 +26,7 @@ def timestep_counts(size: int, steps: int) -> list[int]:
     return [*counts, left]
 
 
-class Vanilla(FixedSteps, Native):
-    model_kinds: ClassVar[tuple[str, ...]] = ("masked", "uniform")
-
+class MaskedVanilla(FixedSteps):
     rank: Literal["confidence", "entropy", "margin"] = "confidence"
     schedule: Literal["even", "timestep"] = "even"
 
@@ -40,12 +38,14 @@ class Vanilla(FixedSteps, Native):
                 canvas.commit(prediction.best(count, self.rank))
 
     def max_idle_passes(self, gen_length: int) -> int:
-        return self.max_denoising_steps or self.steps or gen_length
+        return self.steps or gen_length
 
     @classmethod
     def options_for(cls, kind: str | None) -> set[str]:
-        if kind == "masked":
-            return set(cls.model_fields) - set(Native.model_fields)
-        if kind == "uniform":
-            return set(Native.model_fields)
-        return set(cls.model_fields)
+        """On a block-causal model, the number of blocks that would share `steps` varies."""
+        options = super().options_for(kind)
+        return options - {"steps"} if kind == "block_causal" else options
+
+
+class Vanilla(by_kind(masked=MaskedVanilla, uniform=Native, block_causal=MaskedVanilla)):
+    """The baseline of most models."""

@@ -9,6 +9,8 @@ from dllm_bench.decoder_api import BlindShadows, Canvas, Decoder, Decoding, Pred
 
 
 class Wino(Decoder):
+    model_kinds = ("masked",)
+    kinds_reason = "its shadows"
     revises: ClassVar[bool] = True
 
     block_length: int | None = Field(128, ge=1)

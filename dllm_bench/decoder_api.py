@@ -8,8 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from dllm_bench.engine.arrays import Flags, Floats, Integers
 from dllm_bench.engine.batched import Batched
+from dllm_bench.engine.block_causal.canvas import BlockCausalCanvas
 from dllm_bench.engine.block_causal.decoder import BlockCausalDecoder
-from dllm_bench.engine.decoder import BaseDecoder, BlockDecoder, BlockDecoding, Decoder, Decoding
+from dllm_bench.engine.by_kind import by_kind
+from dllm_bench.engine.decoder import (
+    FROM_CHECKPOINT,
+    BaseDecoder,
+    BlockDecoder,
+    BlockDecoding,
+    Decoder,
+    Decoding,
+)
 from dllm_bench.engine.masked.canvas import Canvas
 from dllm_bench.engine.masked.device_rows import DeviceRows
 from dllm_bench.engine.masked.prediction import Prediction
@@ -25,11 +34,13 @@ if TYPE_CHECKING:
     from dllm_bench.routers.storage import find_router
 
 __all__ = [
+    "FROM_CHECKPOINT",
     "BaseDecoder",
     "Batched",
     "BlindShadows",
     "Block",
     "BlockCanvas",
+    "BlockCausalCanvas",
     "BlockCausalDecoder",
     "BlockDecoder",
     "BlockDecoding",
@@ -50,6 +61,7 @@ __all__ = [
     "Request",
     "Tokens",
     "block_selector",
+    "by_kind",
     "confidence_filter",
     "find_router",
     "position_selector",

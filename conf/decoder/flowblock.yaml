@@ -3,7 +3,7 @@ window: 2
 gate: 0.6  # the code tasks set 0.8
 # On a block-causal model, with the other options of token_editing. On code, LLaDA-2's files set
 # the thresholds to 0.7 and 0.5.
-block_length: 32
+block_length: null  # the checkpoint's
 threshold: 0.5
 edit_threshold: 0.0
 knob:

@@ -1,5 +1,5 @@
 _target_: dllm_bench.decoders.llada2_threshold.Llada2Threshold
-block_length: 32
+block_length: null  # the checkpoint's
 threshold: 0.95
 eos_early_stop: true  # stop after the block that holds the end token
 cache: prefix  # or none, which gives the same tokens

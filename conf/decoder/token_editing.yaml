@@ -1,5 +1,5 @@
 _target_: dllm_bench.decoders.token_editing.TokenEditing
-block_length: 32
+block_length: null  # the checkpoint's
 # The model card's quality mode. Its speed mode is 0.5 and 0.
 threshold: 0.7
 edit_threshold: 0.5

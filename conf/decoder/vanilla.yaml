@@ -1,5 +1,5 @@
 _target_: dllm_bench.decoders.vanilla.Vanilla
-# On a masked model:
+# On a masked or block-causal model:
 block_length: 32  # null: one block
 steps: null  # over the whole canvas; null: as tokens_per_step says
 tokens_per_step: 1

@@ -18,11 +18,11 @@ from dllm_bench.config.spec import RunSpec
 from dllm_bench.config.sweep import is_swept, resolve_runs
 from dllm_bench.engine.loop import Engine, named_prompts
 from dllm_bench.errors import DecodeError, with_traceback
+from dllm_bench.models.families.table import TINY_MODELS
 from dllm_bench.models.model import MaskedModel, Model
 from dllm_bench.models.segment import Network, Segment
 from dllm_bench.runs.plan import RunPlan, plan_runs
 
-TINY_MODELS = {"masked": "tiny_masked", "block_causal": "tiny_llada2", "uniform": "tiny_gemma"}
 PROMPTS = 4
 MIN_BATCH = 3
 SECONDS = 120  # for one check; only a decoder that waits for ever needs a clock to stop it

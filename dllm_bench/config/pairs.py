@@ -1,30 +1,17 @@
 """Which decoders go with which models."""
 
-import json
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from dllm_bench.config.building import target_class
 from dllm_bench.config.compose import group_config
 from dllm_bench.config.groups import names_in
+from dllm_bench.config.spec import RunSpec
+from dllm_bench.engine.block_causal.decoder import BlockCausalDecoder
 from dllm_bench.engine.decoder import BaseDecoder
 from dllm_bench.errors import ConfigError
 
-KIND_OF_MODEL_TYPE = {"diffusion_gemma": "uniform", "llada2_moe": "block_causal"}
-# The root config's baseline, `vanilla`, cannot run on these.
-DEFAULTS_OF_KIND: dict[str, dict[str, Any]] = {"block_causal": {"baseline": "token_editing"}}
-
-
-def kind_of(model: dict[str, Any]) -> str | None:
-    """From the model's config, or else from a local checkpoint's. None if neither tells."""
-    if model.get("kind"):
-        return model["kind"]
-    # A faulty folder is explained when it is loaded.
-    with suppress(OSError, ValueError, TypeError, KeyError, RuntimeError):
-        config = json.loads((Path(model["source"]).expanduser() / "config.json").read_bytes())
-        return KIND_OF_MODEL_TYPE[config["model_type"]]
-    return None
+if TYPE_CHECKING:
+    from dllm_bench.models.card import ModelCard
 
 
 def models_of(kinds: tuple[str, ...]) -> list[str]:
@@ -38,10 +25,15 @@ def decoder_class(name: str) -> type[BaseDecoder]:
     return target_class(config, BaseDecoder)
 
 
-def wrong_pair(decoder: str, needed: tuple[str, ...], model: str, kind: str) -> ConfigError:
+def wrong_pair(
+    decoder: str, needed: tuple[str, ...], model: str, kind: str, reason: str = ""
+) -> ConfigError:
     fitting = [name for name in names_in("decoder") if kind in decoder_class(name).model_kinds]
+    kinds = " or ".join(needed)
+    article = "an" if kinds[0] in "aeio" else "a"
+    purpose = f" for {reason}" if reason else ""
     return ConfigError(
-        f"{decoder} needs a {' or '.join(needed)} model, and {model} is {kind}. "
+        f"{decoder} needs {article} {kinds} model{purpose}, and {model} is {kind}. "
         f"{model} works with {', '.join(fitting)}; "
         f"{decoder} works with {', '.join(models_of(needed))}."
     )
@@ -50,4 +42,18 @@ def wrong_pair(decoder: str, needed: tuple[str, ...], model: str, kind: str) -> 
 def check_kind(decoder: BaseDecoder, kind: str) -> None:
     """For a model whose kind is known only once its checkpoint is read."""
     if kind not in decoder.model_kinds:
-        raise wrong_pair(type(decoder).__name__, decoder.model_kinds, "this model", kind)
+        name = type(decoder).__name__
+        raise wrong_pair(name, decoder.model_kinds, "this model", kind, decoder.kinds_reason)
+
+
+def check_block_length(spec: RunSpec, card: "ModelCard") -> None:
+    """A plain decoder's blocks are cut to the model's, which must not undo what the user typed."""
+    asked = spec.changed.get("decoder.block_length")
+    longest = getattr(card, "block_length", None)
+    sets_the_mask = isinstance(spec.decoder.for_model(card), BlockCausalDecoder)
+    if asked and longest and asked > longest and not sets_the_mask:
+        raise ConfigError(
+            f"decoder.block_length={asked} is longer than the blocks of {spec.names['model']}, "
+            f"which hold {longest} tokens. If the checkpoint was trained with longer blocks, say "
+            "so with model.block_length=."
+        )

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+NOTHING: Integers = np.zeros(0, dtype=np.int64)
 
 
 def answer_length(tokens: Integers, end_ids: tuple[int, ...]) -> int:

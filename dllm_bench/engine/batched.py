@@ -12,6 +12,7 @@ class Call(NamedTuple):
 
     function: Callable[[list[Any]], list[Any]]
     arguments: tuple[Any, ...]
+    flops: int = 0
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Batched(Generic[Result]):
     """`function` gets a list with a tuple of arguments for each item, and returns their results."""
 
     function: Callable[[list[Any]], list[Result]]
+    flops: Callable[..., int] | None = None  # from one item's arguments; it is added to its FLOPs
 
     def __call__(self, *arguments: Any) -> Result:
         """The result for one item alone."""
@@ -26,4 +28,5 @@ class Batched(Generic[Result]):
 
     def in_batch(self, *arguments: Any) -> Generator[Any, Any, Result]:
         """The same result, from one call with the pass's other items. Use it with `yield from`."""
-        return (yield Call(self.function, arguments))
+        flops = self.flops(*arguments) if self.flops else 0
+        return (yield Call(self.function, arguments, flops))

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dllm_bench.engine.masked.canvas import Canvas
 from dllm_bench.engine.masked.prediction import Prediction
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Decoding = Generator[Request, Prediction, None]  # `predict_each` gets a list as its reply
 BlockDecoding = Generator[Denoising, list[BlockPrediction], None]
+FROM_CHECKPOINT: Any = None  # the default of an option that the model fills in
 
 
 class Router(Protocol):
@@ -27,6 +28,8 @@ class Router(Protocol):
 
 class BaseDecoder(Options):
     model_kinds: ClassVar[tuple[str, ...]] = ()
+    kinds_reason: ClassVar[str] = ""  # what it needs that other kinds lack, as in "its shadows"
+    stops_at_eos: ClassVar[bool] = False  # whether it does so whatever `stop_at_eos` says
     version: ClassVar[int] = 1  # raise it when a change alters answers or counts
     max_seconds_between_passes: ClassVar[float] = 30  # of CPU time, before it counts as stuck
     # These say where routers are; a run is identified by the routers themselves.
@@ -40,10 +43,24 @@ class BaseDecoder(Options):
             )
         super().__setattr__(name, value)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _null_leaves_it_to_the_checkpoint(cls, values: dict[str, Any]) -> dict[str, Any]:
+        fields = cls.model_fields
+        open_options = {option for option in fields if fields[option].default is FROM_CHECKPOINT}
+        return {k: v for k, v in values.items() if v is not None or k not in open_options}
+
     @classmethod
     def options_for(cls, kind: str | None) -> set[str]:
         """The options that apply to this kind of model, or all of them if the kind is unknown."""
         return set(cls.model_fields)
+
+    def for_model(self, card: "ModelCard") -> "BaseDecoder":
+        """The algorithm that runs on this model, with the options that identify its run."""
+        return self
+
+    def check_length(self, gen_length: int) -> None:
+        """Raise a ConfigError if the options cannot fill a canvas of this length."""
 
     def find_routers(self, card: "ModelCard", gen_length: int) -> Mapping[str, Router]:
         """The trained routers that the decoder needs. Raises if one is missing or does not fit."""
@@ -55,9 +72,12 @@ class BaseDecoder(Options):
 
 
 class Decoder(BaseDecoder):
-    """For masked models. Options are annotated attributes; an item's state lives in `decode`."""
+    """For masked and block-causal models.
 
-    model_kinds: ClassVar[tuple[str, ...]] = ("masked",)
+    Options are annotated attributes, and an item's state lives in `decode`.
+    """
+
+    model_kinds: ClassVar[tuple[str, ...]] = ("masked", "block_causal")
     revises: ClassVar[bool] = False  # whether it remasks or replaces committed tokens
 
     # The engine applies these, so that they work with every decoder.
@@ -77,9 +97,6 @@ class Decoder(BaseDecoder):
     def bound_to(self, model: "MaskedModel", gen_length: int) -> Self:
         """The decoder as it runs on this model, with any routers loaded."""
         return self
-
-    def check_length(self, gen_length: int) -> None:
-        """Raise a ConfigError if the options cannot fill a canvas of this length."""
 
 
 class BlockDecoder(BaseDecoder):

@@ -1,5 +1,8 @@
 """What keeps a decoder from corrupting a canvas, on every kind of model."""
 
+import math
+from functools import cached_property
+from numbers import Real
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -9,6 +12,7 @@ from dllm_bench.engine.arrays import Integers
 from dllm_bench.errors import DecodeError
 
 Array = TypeVar("Array", bound=np.ndarray)
+MAX_RECORDED_NAMES = 64  # each becomes a column of the tables
 
 
 def read_only(array: Array) -> Array:
@@ -26,10 +30,10 @@ def integers(values: ArrayLike, what: str) -> Integers:
     return array.astype(np.int64).ravel()
 
 
-def are_below(values: Integers, stop: int) -> bool:
-    """Whether all lie in range(stop). On a pass's few numbers, Python is faster than numpy."""
+def are_within(values: Integers, start: int, stop: int) -> bool:
+    """On a pass's few numbers, Python is faster than numpy."""
     numbers = values.tolist()
-    return not numbers or (min(numbers) >= 0 and max(numbers) < stop)
+    return not numbers or (min(numbers) >= start and max(numbers) < stop)
 
 
 def checked_tokens(values: ArrayLike, count: int, vocabulary: int, verb: str = "wrote") -> Integers:
@@ -37,9 +41,15 @@ def checked_tokens(values: ArrayLike, count: int, vocabulary: int, verb: str = "
     tokens = integers(values, "tokens")
     if len(tokens) not in (1, count):
         raise DecodeError(f"it gave {len(tokens)} tokens for {count} positions")
-    if not are_below(tokens, vocabulary):
+    if not are_within(tokens, 0, vocabulary):
         raise DecodeError(f"it {verb} a token outside the vocabulary")
     return tokens if len(tokens) == count else tokens.repeat(count)
+
+
+def whole_number(value: object, what: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise DecodeError(f"it gave {value!r} as {what}, which must be a whole number")
+    return int(value)
 
 
 class Guarded:
@@ -54,3 +64,23 @@ class Guarded:
 
     def _update(self, **values: int) -> None:
         vars(self).update(values)
+
+
+class BaseCanvas(Guarded):
+    """What every kind of canvas has."""
+
+    max_length: int
+
+    @cached_property
+    def recorded(self) -> dict[str, float]:
+        return {}
+
+    def record(self, name: str, value: float) -> None:
+        """Keep a number of the decoder's own for this item. The last value of a name counts."""
+        if not (isinstance(name, str) and name.strip() and name.isprintable()):
+            raise DecodeError(f"it recorded a value under {name!r}, which must be a line of text")
+        if not (isinstance(value, Real | np.bool_) and math.isfinite(value)):
+            raise DecodeError(f"it recorded {name}={value!r}, which must be one finite number")
+        self.recorded[name] = float(value)
+        if len(self.recorded) > MAX_RECORDED_NAMES:
+            raise DecodeError(f"it recorded more than {MAX_RECORDED_NAMES} names")

@@ -40,7 +40,7 @@ def named_prompts(
 def totals(sequences: list[Sequence]) -> tuple[float, int]:
     """The seconds spent and the positions computed for these sequences so far."""
     seconds = sum(sequence.seconds for sequence in sequences)
-    positions = sum(sequence.computed_positions for sequence in sequences)
+    positions = sum(sequence.counts.computed_positions for sequence in sequences)
     return seconds, positions
 
 
@@ -77,7 +77,7 @@ class Engine:
                 results[prompt.id] = outcome
                 on_finish()
         finally:
-            self._drop_all()
+            self.drop_all()
         return [results[prompt.id] for prompt in prompts]
 
     def add(self, prompt: Prompt) -> None:
@@ -102,7 +102,12 @@ class Engine:
                     self._failed_in_warm_up[prompt.id] = outcome
             if not self._has_work:
                 break
-        self._drop_all()
+        self.drop_all()
+
+    def drop_all(self) -> None:
+        """Forget the prompts that are waiting or in flight."""
+        self._restart()
+        self._waiting.clear()
 
     @property
     def _has_work(self) -> bool:
@@ -209,7 +214,3 @@ class Engine:
             self._waiting.appendleft(sequence.prompt)
         self._active = []
         self._resets = self._model_resets()
-
-    def _drop_all(self) -> None:
-        self._restart()
-        self._waiting.clear()

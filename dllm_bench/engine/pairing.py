@@ -1,9 +1,10 @@
 """Checks that a decoder can run on a model, and picks the forward passes for that kind of model."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from dllm_bench.engine.block_causal.decoder import BlockCausalDecoder
 from dllm_bench.engine.block_causal.passes import BlockCausalPasses
+from dllm_bench.engine.block_causal.rehearsal import rehearse
 from dllm_bench.engine.decoder import BaseDecoder, BlockDecoder, Decoder
 from dllm_bench.engine.failures import blamed_on
 from dllm_bench.engine.masked.passes import MaskedPasses
@@ -23,9 +24,21 @@ class Passes(Protocol):
 
 
 def check_pair(card: ModelCard, decoder: BaseDecoder, settings: EngineSettings) -> None:
+    """All that can be checked before the weights are read."""
+    algorithm = checked_algorithm(card, decoder, settings)
+    is_written_for_others = isinstance(algorithm, Decoder) and "masked" in algorithm.model_kinds
+    if isinstance(card, BlockCausalCard) and is_written_for_others:
+        rehearse(card, cast(Decoder, algorithm), settings)
+
+
+def checked_algorithm(
+    card: ModelCard, decoder: BaseDecoder, settings: EngineSettings
+) -> BaseDecoder:
     with blamed_on(decoder):
         check_kind_and_options(card.kind, decoder)
-        check_lengths_and_cache(card, decoder, settings)
+        algorithm = decoder.for_model(card)
+        check_lengths_and_cache(card, algorithm, settings)
+    return algorithm
 
 
 def check_kind_and_options(kind: str, decoder: BaseDecoder) -> None:
@@ -47,34 +60,36 @@ def check_lengths_and_cache(
 ) -> None:
     if isinstance(card, UniformCard) and isinstance(decoder, BlockDecoder):
         decoder.with_sampler(card.sampler).check_blocks(settings.gen_length)
+    if isinstance(decoder, BlockCausalDecoder) and decoder.block_length > card.context_length:
+        raise ConfigError(
+            f"decoder.block_length={decoder.block_length} exceeds the model's context of "
+            f"{card.context_length}."
+        )
+    decoder.check_length(settings.gen_length)
+    if isinstance(decoder, Decoder) and decoder.needs_cache:
+        check_cache(card, type(decoder).__name__)
+
+
+def check_cache(card: ModelCard, decoder: str) -> None:
+    """For a decoder that keeps an approximate cache, with `refresh` and `window`."""
+    remedy = "use decoder.cache=none, or a decoder that needs none."
     if isinstance(card, BlockCausalCard):
-        if not isinstance(decoder, BlockCausalDecoder):
-            name = type(decoder).__name__
-            raise ConfigError(
-                f"To run on a {card.kind} model, {name} must be a BlockCausalDecoder."
-            )
-        if decoder.block_length > card.context_length:
-            raise ConfigError(
-                f"decoder.block_length={decoder.block_length} exceeds the model's context of "
-                f"{card.context_length}."
-            )
-    if isinstance(card, MaskedCard) and isinstance(decoder, Decoder):
-        decoder.check_length(settings.gen_length)
-        if decoder.needs_cache and not card.has_cache:
-            raise ConfigError(
-                "A Hugging Face masked LM has no cache: use decoder.cache=none, or a decoder "
-                "that needs none."
-            )
+        raise ConfigError(
+            f"{decoder} keeps a cache of its own with `refresh`, which {card.kind} models cannot "
+            f"serve. There, the engine always keeps an exact one: {remedy}"
+        )
+    if isinstance(card, MaskedCard) and not card.has_cache:
+        raise ConfigError(f"A Hugging Face masked LM has no cache: {remedy}")
 
 
 def passes_for(model: Model, decoder: BaseDecoder, settings: EngineSettings) -> Passes:
-    check_pair(model.card, decoder, settings)
-    if isinstance(model, UniformModel) and isinstance(decoder, BlockDecoder):
-        return UniformPasses(model, decoder)
-    assert isinstance(model, MaskedModel) and isinstance(decoder, Decoder)
+    algorithm = checked_algorithm(model.card, decoder, settings)
+    if isinstance(model, UniformModel) and isinstance(algorithm, BlockDecoder):
+        return UniformPasses(model, algorithm)
+    assert isinstance(model, MaskedModel) and isinstance(algorithm, Decoder)
     passes = BlockCausalPasses if isinstance(model, BlockCausalModel) else MaskedPasses
-    with blamed_on(decoder):
-        bound = decoder.bound_to(model, settings.gen_length)
+    with blamed_on(algorithm):
+        bound = algorithm.bound_to(model, settings.gen_length)
         if not isinstance(bound, Decoder):
             raise TypeError("bound_to must return the decoder")
     return passes(model, bound)

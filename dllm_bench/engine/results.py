@@ -41,7 +41,7 @@ class Generation:
     decode_seconds: float  # the passes with the decoder's decisions
     model_seconds: float  # the passes alone
     trace: Trace | None = None
-    # On a uniform-state model only.
+    # On a model that writes block by block only.
     encoder_passes: dict[str, int] = field(default_factory=dict)  # prefill, and cache appends
     passes_by_width: dict[str, int] = field(default_factory=dict)  # by the number of live blocks
     blocks: list[dict[str, int]] = field(default_factory=list)
@@ -55,3 +55,5 @@ class Generation:
     shadows: int = 0
     ended: bool = False  # whether the answer has an end token; if not, it was cut off
     batch_size: int = 1  # the limit that was in force, which a lack of memory lowers
+    flops: int | None = None  # with the prefill's; None if the network does not say
+    recorded: dict[str, float] = field(default_factory=dict)  # by the decoder, with `canvas.record`

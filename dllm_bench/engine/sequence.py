@@ -1,7 +1,7 @@
 """One item being decoded, on any kind of model: its decoder's generator, counters and clocks."""
 
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -10,6 +10,7 @@ import numpy as np
 
 from dllm_bench.blame import places_of
 from dllm_bench.engine.arrays import Integers, answer_length
+from dllm_bench.engine.counts import Counts, PassRecord
 from dllm_bench.engine.decoder import BaseDecoder
 from dllm_bench.engine.failures import (
     DECODER_FAULTS,
@@ -18,8 +19,7 @@ from dllm_bench.engine.failures import (
     is_machine_fault,
     paused_at,
 )
-from dllm_bench.engine.results import Generation, Prompt
-from dllm_bench.engine.settings import EngineSettings
+from dllm_bench.engine.results import Generation, Prompt, Trace
 from dllm_bench.engine.stalls import Timing, excess_seconds
 from dllm_bench.engine.tracer import Tracer
 from dllm_bench.engine.watchdog import Turn
@@ -35,7 +35,11 @@ ENDED = object()  # in place of a request, once the generator has returned
 
 class AnyCanvas(Protocol):
     length: int
+    max_length: int
     committed: int
+
+    @property
+    def recorded(self) -> dict[str, float]: ...
 
     def answer_is_final(self) -> bool: ...
 
@@ -54,15 +58,16 @@ class Sequence(ABC):
         prompt: Prompt,
         card: ModelCard,
         decoder: BaseDecoder,
-        settings: EngineSettings,
+        canvas: AnyCanvas,
+        stop_at_eos: bool,
         trace: bool,
     ) -> None:
         self.prompt = prompt
         self._card = card
         self._decoder = decoder
-        self._settings = settings
-        self.prompt_ids = np.asarray(prompt.token_ids, dtype=np.int64)
-        self.tracer = Tracer(settings.gen_length) if trace else None
+        self.canvas = canvas
+        self._stops_at_eos = stop_at_eos or decoder.stops_at_eos
+        self.tracer = Tracer(canvas.max_length) if trace else None
         self.is_done = False
         self._decoding: Any = None  # the decoder's generator
         self._turn = Turn(decoder.max_seconds_between_passes)
@@ -70,11 +75,10 @@ class Sequence(ABC):
         self.decode_seconds = 0.0
         self.model_seconds = 0.0
         self.device_seconds: dict[str, float] = defaultdict(float)  # denoising, and encoder
-        self.cache: Any = None
-        self.passes: Counter[str] = Counter()
-        self.computed_positions = 0
+        self.counts = Counts()
         self._idle_passes = 0
-        self._fewest_open = settings.gen_length
+        self._fewest_open = canvas.max_length
+        self._most_committed = 0
         self.pass_timings: list[tuple[Timing, int]] = []  # each pass's timing and batch size
 
     @property
@@ -83,20 +87,20 @@ class Sequence(ABC):
         """The decoder's method that makes a generator from the canvas."""
 
     @abstractmethod
-    def _count_pass(self) -> None:
-        """Count the pass that has just served `request`."""
+    def _pass_record(self) -> PassRecord:
+        """The record of the pass that has just served `request`."""
 
     @abstractmethod
     def _accept(self, request: object) -> None:
         """Prepare for the request's pass, or raise a DecodeError if it may not be asked for."""
 
     @abstractmethod
-    def _record_pass(self) -> None:
-        """Note what the decoder has made of its reply."""
+    def _note_commits(self) -> None:
+        """Note what the decoder has made of a pass's reply."""
 
+    @abstractmethod
     def release(self) -> None:
         """Give up the cache now: a failure's traceback could keep this object for long."""
-        self.cache = None
 
     def _extra_counts(self) -> dict[str, Any]:
         return {}
@@ -130,7 +134,7 @@ class Sequence(ABC):
         self._resume(None)
 
     def _answer(self, reply: object) -> None:
-        self._count_pass()
+        self.counts.add(self._pass_record())
         self._resume(reply)
 
     def _resume(self, value: object) -> None:
@@ -144,37 +148,49 @@ class Sequence(ABC):
             self._handle(request)
 
     def _handle(self, request: object) -> None:
-        if self._settings.stop_at_eos and self.canvas.answer_is_final():
+        if self._stops_at_eos and self.canvas.answer_is_final():
             self._stop()
             return
-        if self.passes:
-            self._record_pass()
+        if self._follows_a_pass:
+            self._note_commits()
             self._check_progress()
         self._fewest_open = min(self._fewest_open, self._open_count)
+        self._most_committed = max(self._most_committed, self.canvas.committed)
         self._accept(request)
         self.request = request
 
     def _finish(self) -> None:
         if self._open_count:
-            when = "" if self.passes else " without a pass, and"
+            when = "" if self.counts.records else " without a pass, and"
             raise DecodeError(f"it ended{when} with {self._open_count} positions still open")
         self._stop()
 
     def _stop(self) -> None:
-        if not self.passes:
+        if not self.counts.records:
             raise DecodeError("it ended without a pass of the model")
-        self._record_pass()
+        if self._follows_a_pass:
+            self._note_commits()
         self.is_done = True
+
+    @property
+    def _follows_a_pass(self) -> bool:
+        """It does not at the start, or if a prefill gave the reply."""
+        return bool(self.counts.records) and self.counts.records[-1].is_pass
 
     @property
     def _open_count(self) -> int:
         return self.canvas.length - self.canvas.committed
 
     def _check_progress(self) -> None:
-        # Against the best so far, since remasking and committing in turn is no progress.
-        is_idle = self._open_count >= self._fewest_open
-        self._idle_passes = self._idle_passes + 1 if is_idle else 0
-        if self._idle_passes > self._decoder.max_idle_passes(self._settings.gen_length):
+        # Against the best so far, since remasking and committing in turn is no progress. A canvas
+        # that grows has more open positions, and one that is cut has fewer committed ones.
+        has_fewer_open = self._open_count < self._fewest_open
+        has_more_committed = self.canvas.committed > self._most_committed
+        if has_fewer_open or has_more_committed:
+            self._idle_passes = 0
+            return
+        self._idle_passes += 1
+        if self._idle_passes > self._decoder.max_idle_passes(self.canvas.max_length):
             raise DecodeError(
                 f"it made no progress in {self._idle_passes} passes, with {self._open_count} "
                 "positions open. If that is intended, override its max_idle_passes"
@@ -186,16 +202,14 @@ class Sequence(ABC):
         return Generation(
             text=self._card.codec.decode(tokens[:answer_tokens].tolist()),
             token_ids=tokens.tolist(),
-            prompt_ids=self.prompt_ids.tolist(),
+            prompt_ids=[int(token) for token in self.prompt.token_ids],
             answer_tokens=answer_tokens,
             committed_tokens=self.canvas.committed,
-            passes=self.passes.total(),
-            passes_by_kind=dict(self.passes),
-            computed_positions=self.computed_positions,
+            **self.counts.totals(),
             seconds=self.seconds,
             decode_seconds=self.decode_seconds,
             model_seconds=self.model_seconds,
-            trace=self.tracer.finish(self.canvas.open_positions()) if self.tracer else None,
+            trace=self._trace(len(tokens)),
             **self._extra_counts(),
             device_seconds=self.device_seconds.get("denoising"),
             encoder_device_seconds=self.device_seconds.get("encoder"),
@@ -203,7 +217,13 @@ class Sequence(ABC):
             static_path=static_path,
             ended=answer_tokens < len(tokens),
             batch_size=batch_size,
+            recorded=dict(self.canvas.recorded),
         )
+
+    def _trace(self, length: int) -> Trace | None:
+        if not self.tracer:
+            return None
+        return self.tracer.finish(length, self.canvas.open_positions())
 
     def _stalled_seconds(self) -> float:
         """The item's share of the time that its abnormally slow passes lost."""
@@ -225,18 +245,20 @@ def share_time(
         sequence.seconds += decode_seconds / len(sequences)
 
 
+def share_encoding_time(sequences: list[Any], seconds: float, on_device: float | None) -> None:
+    """A prefill or a cache append counts in its items' time, but not as denoising."""
+    for sequence in sequences:
+        sequence.seconds += seconds / len(sequences)
+        if on_device is not None:
+            sequence.device_seconds["encoder"] += on_device / len(sequences)
+
+
 @contextmanager
 def timed_encoding(model: Model, sequences: list[Any]) -> Iterator[None]:
-    """A prefill or a cache append counts in its items' time, but not as denoising."""
     clock = model.clock
     started = clock.now()
     clock.start_device()
     yield
     clock.stop_device()
     synchronise(model.devices)
-    seconds = clock.now() - started
-    on_device = clock.device_seconds()
-    for sequence in sequences:
-        sequence.seconds += seconds / len(sequences)
-        if on_device is not None:
-            sequence.device_seconds["encoder"] += on_device / len(sequences)
+    share_encoding_time(sequences, clock.now() - started, clock.device_seconds())

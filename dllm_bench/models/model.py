@@ -11,6 +11,7 @@ import torch
 from dllm_bench.errors import ConfigError
 from dllm_bench.models.card import BlockCausalCard, MaskedCard, ModelCard, UniformCard
 from dllm_bench.models.devices.clock import PassClock
+from dllm_bench.models.flops import SegmentFlops, uncounted
 from dllm_bench.models.segment import Network, Segment
 from dllm_bench.models.static.runner import Runner
 
@@ -54,6 +55,10 @@ class Model:
 class MaskedModel(Model):
     card: MaskedCard
     network: Network
+
+    @cached_property
+    def flops(self) -> SegmentFlops:
+        return getattr(self.network, "flops", uncounted)
 
     @torch.no_grad()
     def logits(self, token_ids: Sequence[int] | torch.Tensor) -> torch.Tensor:

@@ -14,8 +14,8 @@ from replay import use_recorded_graphs
 from scripted import totals_prompts
 
 from dllm_bench import BenchError, generate, load_decoder, load_model
-from dllm_bench.decoder_api import BlockCausalDecoder, Decoder
-from dllm_bench.decoders.flowblock import FlowBlock
+from dllm_bench.decoder_api import BlockCausalDecoder
+from dllm_bench.decoders.flowblock import FlowBlock, OriginalFlowBlock
 from dllm_bench.engine.results import UNSEEN
 
 PROMPTS = [*totals_prompts(2), [9, 10, 11], list(range(20, 52))]
@@ -170,7 +170,7 @@ def test_flowblock_ends_and_never_changes_a_retired_block(
 ):
     history = []
 
-    class Watched(FlowBlock):
+    class Watched(OriginalFlowBlock):
         def decode(self, canvas):
             decoding, reply = super().decode(canvas), None
             while True:
@@ -254,14 +254,11 @@ def test_what_a_block_causal_model_cannot_do_is_refused(llada2):
         def decode(self, canvas):
             yield canvas.predict(refresh=True)
 
-    class Unprepared(Decoder):
-        model_kinds = ("block_causal",)
-        decode = Refreshing.decode
-
     for decoder, message in [
         (Refreshing(), "the engine owns the cache"),
-        (Unprepared(), "must be a BlockCausalDecoder"),
-        (load_decoder("fast_dllm"), "works with flowblock, llada2_threshold, token_editing"),
+        (load_decoder("fast_dllm", cache="dual"), "keeps a cache of its own"),
+        (load_decoder("wino"), "for its shadows, .* works with .*flowblock, .*token_editing"),
+        (load_decoder("vanilla", steps=8), "steps does not apply to a block_causal"),
         (load_decoder("flowblock", promote="tokens"), "promote does not apply to a block_causal"),
         (load_decoder("token_editing", block_length=5000), "exceeds the model's context"),
     ]:

@@ -10,7 +10,7 @@ from scripted import answers, totals_prompts
 from dllm_bench import Decoder, generate, load_decoder, load_model
 from dllm_bench.decoder_api import Batched, BlindShadows
 from dllm_bench.engine.loop import Engine
-from dllm_bench.engine.masked.sequence import MaskedSequence
+from dllm_bench.engine.masked.planner import MaskedPlanner
 from dllm_bench.engine.results import Prompt
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.errors import DecodeError
@@ -108,7 +108,7 @@ def test_the_known_rule_for_shadows_equals_its_matrix(random_model, window, ahea
 
 
 def test_wino_builds_no_matrix(tiny, monkeypatch):
-    monkeypatch.delattr(MaskedSequence, "_visible")
+    monkeypatch.delattr(MaskedPlanner, "_visible")
     assert generate(tiny, load_decoder("wino"), PROMPTS[:1], 8)[0].shadows
 
 

@@ -1,15 +1,23 @@
 """The answer under construction, as a decoder sees it. Position 0 follows the prompt."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dllm_bench.engine.arrays import Integers, answer_length
-from dllm_bench.engine.guards import Guarded, are_below, checked_tokens, integers, read_only
+from dllm_bench.engine.guards import (
+    BaseCanvas,
+    are_within,
+    checked_tokens,
+    integers,
+    read_only,
+    whole_number,
+)
 from dllm_bench.engine.masked.prediction import Prediction
-from dllm_bench.engine.masked.request import BlindShadows, PassKind, Placed, Request, Sees
+from dllm_bench.engine.masked.request import BlindShadows, Candidate, Placed, Request, Sees
 from dllm_bench.errors import DecodeError
 
 Positions = range | list[int] | Integers
@@ -22,10 +30,10 @@ def has_repeats(positions: Integers) -> bool:
 
 
 @dataclass(eq=False)
-class Canvas(Guarded):
+class Canvas(BaseCanvas):
     engine_attributes = frozenset(
         {"length", "mask_id", "end_ids", "vocabulary", "prompt_ids", "shift", "revises"}
-        | {"committed", "remasked", "edits"}
+        | {"max_length", "committed", "remasked", "edits", "insertions"}
     )
 
     length: int
@@ -33,6 +41,7 @@ class Canvas(Guarded):
     end_ids: tuple[int, ...]
     random: np.random.Generator
     token_text: Callable[[int], str]
+    encode: Callable[[str], list[int]]  # with no chat template and no special tokens around it
     item: str
     vocabulary: int
     prompt_ids: Integers
@@ -40,13 +49,26 @@ class Canvas(Guarded):
     revises: bool = False
 
     def __post_init__(self) -> None:
+        self.max_length = self.length  # `insert` can regain what `truncate` has cut
+        self.insertions: list[tuple[int, int]] = []  # the position and the count of each
         self.committed = 0
         self.remasked = 0
         self.edits = 0
         self._tokens = np.full(self.length, self.mask_id, dtype=np.int64)
         # No token before this position can change.
         self._final_before = 0 if self.revises else self.length
+        self._has_had_end = False  # whether an end token was ever written
         self._looks = 0
+
+    @property
+    def prompt(self) -> range:
+        """The prompt's positions."""
+        return range(-len(self.prompt_ids), 0)
+
+    @property
+    def form(self) -> tuple[int, int]:
+        """This changes whenever positions are cut off or move."""
+        return self.length, len(self.insertions)
 
     @property
     def tokens(self) -> Integers:
@@ -85,6 +107,7 @@ class Canvas(Guarded):
         shadows: Positions | Writing | None = None,
         sees: Sees | None = None,
         hidden: bool = False,
+        only: Positions | None = None,
     ) -> Request:
         """A request, to be yielded, for the masked positions among `within`.
 
@@ -93,7 +116,10 @@ class Canvas(Guarded):
         `committed` asks for the positions that are no longer masked too.
         `shadows` are further tokens at positions of the canvas: masks, unless tokens are given.
         `sees(query, key)` says who may attend to whom. `hidden` keeps the last hidden states.
+        `only` leaves the canvas's other positions out of the pass.
         """
+        if within is None:
+            within = self._reach()
         positions = self._positions(within) if committed else self.masks(within)
         if not len(positions):
             raise DecodeError("it asked for a prediction where nothing is masked")
@@ -104,13 +130,15 @@ class Canvas(Guarded):
             placed = self._shadows(shadows)
             sees = sees or BlindShadows()
         self._looks = 0
-        kind: PassKind = "refresh" if refresh else "full"
-        computed = None
-        if window is not None:
-            kind = "cached"
-            computed = self._window(window, positions)
         return Request(
-            read_only(positions), kind, self.length, computed, placed, sees, hidden=hidden
+            read_only(positions),
+            self.form,
+            bool(refresh),
+            None if window is None else self._holding(window, positions, "window"),
+            placed,
+            sees,
+            bool(hidden),
+            None if only is None else self._holding(only, positions, "`only`"),
         )
 
     def predict_each(
@@ -118,31 +146,34 @@ class Canvas(Guarded):
         candidates: Sequence[Writing],
         within: Positions | None = None,
         *,
-        window: Positions | None = None,
+        committed: bool = False,
+        **options: Any,
     ) -> Request:
         """A request for one pass over several canvases: this one, with each candidate written in.
 
-        The reply is a list of predictions, each for the masks among `within` that its candidate
-        leaves. The canvas and its stored keys and values do not change.
+        A candidate may also write masks, and write into the prompt. The reply is a list of
+        predictions, each for the masks among `within` that its candidate leaves. The canvas does
+        not change. `options` are those of `predict`; `refresh` stores the first candidate.
         """
-        placed = [self._placed(candidate).frozen() for candidate in candidates]
-        masks = read_only(self.masks(within))
-        if all(np.isin(masks, candidate.positions).all() for candidate in placed):
+        span = self._positions(self._reach() if within is None else within)
+        scored = [self._candidate(writing, span, committed) for writing in candidates]
+        if not any(len(candidate.positions) for candidate in scored):
             raise DecodeError("it gave no candidate that leaves a mask to predict")
-        self._looks = 0
-        if window is None:
-            return Request(masks, "full", self.length, candidates=placed)
-        changed = np.concatenate([masks, *(candidate.positions for candidate in placed)])
-        return Request(
-            masks, "cached", self.length, self._window(window, changed), candidates=placed
-        )
+        wanted = np.concatenate([candidate.positions for candidate in scored])
+        request = self.predict(wanted, committed=True, **options)
+        if request.refresh and not len(scored[0].positions):
+            raise DecodeError("its first candidate, which a refresh stores, leaves no mask")
+        if request.window is not None:
+            written = np.concatenate([candidate.written.positions for candidate in scored])
+            self._holding(request.window, written, "window")
+        return replace(request, candidates=scored)
 
     def commit(self, prediction: Writing) -> None:
         """Write tokens at masked positions."""
         positions, tokens = self._placed(prediction)
         if has_repeats(positions) or np.count_nonzero(self._tokens[positions] != self.mask_id):
             raise DecodeError("it committed a position twice")
-        self._tokens[positions] = tokens
+        self._write(positions, tokens)
         self._update(committed=self.committed + len(positions))
 
     def replace(self, prediction: Writing) -> None:
@@ -150,7 +181,7 @@ class Canvas(Guarded):
         positions, tokens = self._placed(prediction)
         self._check_revision(positions, "replaced")
         self._update(edits=self.edits + int((self._tokens[positions] != tokens).sum()))
-        self._tokens[positions] = tokens
+        self._write(positions, tokens)
 
     def remask(self, positions: Positions) -> None:
         opened = self._positions(positions)
@@ -171,8 +202,31 @@ class Canvas(Guarded):
         self._tokens = self._tokens[:length]
         self._update(length=len(self._tokens), committed=int((self._tokens != self.mask_id).sum()))
 
+    def insert(self, position: int, count: int = 1) -> None:
+        """Put `count` masks at `position`, and move all from there on to the right."""
+        position = whole_number(position, "the position of an insertion")
+        count = whole_number(count, "the number of masks to insert")
+        if not 0 <= position <= self.length or count < 0:
+            raise DecodeError(
+                f"it inserted {count} masks at {position} in a canvas of {self.length}"
+            )
+        if self.length + count > self.max_length:
+            raise DecodeError(
+                f"it inserted {count} masks into a canvas of {self.length}, and gen_length limits "
+                f"it to canvas.max_length={self.max_length}. A canvas starts at that length, so "
+                "canvas.truncate must make room first"
+            )
+        if self.revises and position < self._final_before:
+            raise DecodeError("it inserted masks among positions that it had finalised")
+        self._tokens = np.insert(self._tokens, position, np.full(count, self.mask_id))
+        self._update(length=len(self._tokens))
+        if count:
+            self.insertions.append((position, count))
+
     def answer_is_final(self) -> bool:
         """Whether all tokens up to the first end token are there, and can no longer change."""
+        if not self._has_had_end and self.committed < self.max_length:
+            return False  # a canvas that is full, but shorter than it may be, can still grow
         length = answer_length(self._tokens, self.end_ids)
         is_fixed = self._final_before >= min(length + 1, self.length)
         return is_fixed and not (self._tokens[:length] == self.mask_id).any()
@@ -197,12 +251,30 @@ class Canvas(Guarded):
             raise DecodeError(f"it named positions outside the canvas of {self.length}")
         return positions
 
-    def _window(self, window: Positions, needed: Integers) -> Integers:
-        positions = self._positions(window, first=-len(self.prompt_ids))
+    def _reach(self) -> range:
+        """The positions that a request means if it names none."""
+        return range(self.length)
+
+    def _write(self, positions: Integers, tokens: Integers) -> None:
+        self._tokens[positions] = tokens
+        self._has_had_end |= not set(self.end_ids).isdisjoint(tokens.tolist())
+
+    def _holding(self, named: Positions, needed: Integers, what: str) -> Integers:
+        """The named positions, which may be the prompt's too, if the needed ones are among them."""
+        positions = self._positions(named, first=self.prompt.start)
         indices = positions.searchsorted(needed)
         if not len(positions) or np.count_nonzero(positions.take(indices, mode="clip") != needed):
-            raise DecodeError("its window must hold the positions asked for")
+            raise DecodeError(f"its {what} must hold the positions asked for")
         return read_only(positions)
+
+    def _candidate(self, writing: Writing, span: Integers, committed: bool) -> Candidate:
+        written = self._placed(writing, may_be_mask=True, first=self.prompt.start).frozen()
+        if committed:
+            return Candidate(read_only(span), written)
+        tokens = self.tokens
+        is_on_canvas = written.positions >= 0
+        tokens[written.positions[is_on_canvas]] = written.tokens[is_on_canvas]
+        return Candidate(read_only(span[tokens[span] == self.mask_id]), written)
 
     def _shadows(self, shadows: Positions | Writing) -> Placed:
         if isinstance(shadows, Prediction | tuple):
@@ -215,7 +287,7 @@ class Canvas(Guarded):
             raise DecodeError("it gave an empty list of shadows")
         return placed.frozen()
 
-    def _placed(self, writing: Writing, may_be_mask: bool = False) -> Placed:
+    def _placed(self, writing: Writing, may_be_mask: bool = False, first: int = 0) -> Placed:
         """A prediction is checked as a pair is: a decoder can make one, or keep one too long."""
         if isinstance(writing, Prediction):
             writing = (writing.positions, writing.tokens)
@@ -223,7 +295,7 @@ class Canvas(Guarded):
             raise DecodeError("it must give a prediction, or a pair (positions, tokens)")
         positions = integers(writing[0], "positions")
         tokens = checked_tokens(writing[1], len(positions), self.vocabulary)
-        if not are_below(positions, self.length):
+        if not are_within(positions, first, self.length):
             raise DecodeError(f"it named positions outside the canvas of {self.length}")
         if not may_be_mask and self.mask_id in tokens.tolist():
             raise DecodeError("it wrote the mask token")

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from dllm_bench.engine.arrays import Flags, Integers
+from dllm_bench.engine.arrays import NOTHING, Flags, Integers
 from dllm_bench.engine.guards import read_only
 
 PassKind = Literal["full", "refresh", "cached"]
@@ -21,6 +21,16 @@ class Placed(NamedTuple):
     def frozen(self) -> "Placed":
         """A read-only copy, for the engine to keep."""
         return Placed(read_only(self.positions.copy()), read_only(self.tokens.copy()))
+
+
+UNCHANGED = Placed(NOTHING, NOTHING)
+
+
+class Candidate(NamedTuple):
+    """A canvas that a pass scores."""
+
+    positions: Integers  # those to predict
+    written: Placed  # where it differs from the real canvas, or from the prompt
 
 
 class Tokens(NamedTuple):
@@ -53,11 +63,30 @@ class BlindShadows:
 
 @dataclass(frozen=True)
 class Request:
-    positions: Integers  # those to predict
-    kind: PassKind
-    canvas_length: int  # when the request was made
-    window: Integers | None = None  # those to compute, in order; None computes all
+    positions: Integers  # those to predict, in any candidate
+    canvas_form: tuple[int, int]  # when the request was made
+    # These are the options of `Canvas.predict`. Each is None or False unless it is used.
+    refresh: bool = False
+    window: Integers | None = None
     shadows: Placed | None = None
     sees: Sees | None = None
-    candidates: list[Placed] | None = None  # each is scored as a canvas of its own
     hidden: bool = False
+    only: Integers | None = None
+    candidates: list[Candidate] | None = None
+
+    @property
+    def kind(self) -> PassKind:
+        if self.window is not None:
+            return "cached"
+        return "refresh" if self.refresh else "full"
+
+    def options(self) -> set[str]:
+        """The names of those that are used."""
+        used = {
+            name for name, value in vars(self).items() if value is not None and value is not False
+        }
+        return used - {"positions", "canvas_form"}
+
+    def canvases(self) -> list[Candidate]:
+        """The candidates, or else the canvas as it is."""
+        return self.candidates or [Candidate(self.positions, UNCHANGED)]

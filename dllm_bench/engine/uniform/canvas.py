@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dllm_bench.engine.arrays import Flags, Floats, Integers, answer_length
-from dllm_bench.engine.guards import Guarded, checked_tokens, read_only
+from dllm_bench.engine.guards import BaseCanvas, checked_tokens, read_only
 from dllm_bench.errors import DecodeError
 
 
@@ -46,8 +46,8 @@ class Denoising:
     dense: bool
 
 
-class BlockCanvas(Guarded):
-    engine_attributes = frozenset({"length", "block_size", "committed"})
+class BlockCanvas(BaseCanvas):
+    engine_attributes = frozenset({"length", "max_length", "block_size", "committed"})
 
     def __init__(
         self,
@@ -58,6 +58,7 @@ class BlockCanvas(Guarded):
         random_for_block: Callable[[int], np.random.Generator],
     ) -> None:
         self.length = length
+        self.max_length = length
         self.block_size = block_size
         self.live: list[Block] = []  # the first is the current block
         self.committed = 0

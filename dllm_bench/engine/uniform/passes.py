@@ -22,10 +22,6 @@ def shape_of(sequence: UniformSequence) -> tuple[int, bool]:
     return len(sequence.canvas.live), sequence.request.dense
 
 
-def needs_encoding(sequence: UniformSequence) -> bool:
-    return sequence.cache is None or sequence.encoded < sequence.canvas.committed
-
-
 class UniformPasses:
     def __init__(self, model: UniformModel, decoder: BlockDecoder) -> None:
         self._model = model
@@ -35,7 +31,8 @@ class UniformPasses:
         self._no_signal = torch.zeros(size, dtype=model.dtype, device=model.device)
 
     def start(self, prompt: Prompt, settings: EngineSettings, trace: bool) -> UniformSequence:
-        return UniformSequence(prompt, self._model.card, self._decoder, settings, trace)
+        flops = getattr(self._model.network, "flops", None)
+        return UniformSequence(prompt, self._model.card, self._decoder, settings, trace, flops)
 
     @torch.inference_mode()
     def run(self, sequences: list[UniformSequence]) -> dict[Sequence, DecodeError]:
@@ -59,16 +56,14 @@ class UniformPasses:
 
     def _encode_committed(self, sequences: list[UniformSequence]) -> None:
         """Prefill or extend the caches."""
-        behind = [sequence for sequence in sequences if needs_encoding(sequence)]
+        behind = [sequence for sequence in sequences if sequence.needs_encoding]
         if not behind:
             return
         tokens = [sequence.unencoded_tokens() for sequence in behind]
         with timed_encoding(self._model, behind):
             caches = self._model.network.encode(tokens, [sequence.cache for sequence in behind])
-        for sequence, cache in zip(behind, caches, strict=True):
-            sequence.encoder_passes["prefill" if sequence.cache is None else "append"] += 1
-            sequence.cache = cache
-            sequence.encoded = sequence.canvas.committed
+        for sequence, cache, added in zip(behind, caches, tokens, strict=True):
+            sequence.store(cache, len(added))
 
     def _denoise(self, group: list[UniformSequence]) -> list[list[BlockPrediction]]:
         model = self._model

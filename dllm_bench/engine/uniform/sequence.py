@@ -1,7 +1,7 @@
 """An item on a uniform-state model: its canvas, its cache, and the counts for each block."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dllm_bench.engine.arrays import Flags, Integers, answer_length
+from dllm_bench.engine.counts import PassRecord
 from dllm_bench.engine.decoder import BlockDecoder, BlockDecoding
 from dllm_bench.engine.results import Prompt
 from dllm_bench.engine.sequence import Sequence
@@ -17,6 +18,7 @@ from dllm_bench.engine.uniform.canvas import Block, BlockCanvas, Denoising
 from dllm_bench.errors import DecodeError
 from dllm_bench.hashing import seed_from
 from dllm_bench.models.card import UniformCard
+from dllm_bench.models.flops import GemmaFlops
 
 
 def block_random(seed: int, item: str, block: int) -> np.random.Generator:
@@ -67,18 +69,19 @@ class UniformSequence(Sequence):
         decoder: BlockDecoder,
         settings: EngineSettings,
         trace: bool,
+        flops: GemmaFlops | None = None,
     ) -> None:
-        super().__init__(prompt, card, decoder, settings, trace)
-        self.canvas = BlockCanvas(
+        canvas = BlockCanvas(
             settings.gen_length,
             decoder.canvas_length,
             card.vocabulary,
             card.end_ids,
             lambda block: block_random(settings.seed, prompt.id, block),
         )
-        self.encoded = 0  # how much of the canvas the cache holds
-        self.encoder_passes: Counter[str] = Counter()
-        self._widths: Counter[str] = Counter()
+        super().__init__(prompt, card, decoder, canvas, settings.stop_at_eos, trace)
+        self._flops = flops
+        self.cache: Any = None
+        self.cached = 0  # how many tokens of the prompt and the canvas the cache holds
         self._signal_form: list[object] | None = None  # known from the first reply
         self._records: defaultdict[int, BlockRecord] = defaultdict(BlockRecord)
 
@@ -86,31 +89,49 @@ class UniformSequence(Sequence):
     def _decode(self) -> Callable[[BlockCanvas], BlockDecoding]:
         return self._decoder.decode_blocks
 
+    @property
+    def needs_encoding(self) -> bool:
+        return self.cached < len(self.prompt.token_ids) + self.canvas.committed
+
     def unencoded_tokens(self) -> Integers:
-        committed = self.canvas.final_tokens()[self.encoded : self.canvas.committed]
-        return np.concatenate([self.prompt_ids, committed]) if self.cache is None else committed
+        committed = self.canvas.final_tokens()[: self.canvas.committed]
+        return np.concatenate([self.prompt.token_ids, committed])[self.cached :]
+
+    def store(self, cache: Any, added: int) -> None:
+        """Take the cache that an encoder pass has extended by this many tokens."""
+        flops = self._flops.encode(added, self.cached) if self._flops else 0
+        self.counts.add(PassRecord("append" if self.cached else "prefill", added, flops))
+        self.cache = cache
+        self.cached += added
+
+    def release(self) -> None:
+        self.cache = None
 
     def advance(self, reply: Any) -> None:
         if reply:
             self._signal_form = form_of(reply[0].signal)
+            self._enter_blocks()
         super().advance(reply)
 
-    def _count_pass(self) -> None:
+    def _pass_record(self) -> PassRecord:
         live = len(self.canvas.live)
+        positions = live * self.canvas.block_size
+        flops = self._flops.denoise(positions, self.cached) if self._flops else 0
+        return PassRecord("denoise", positions, flops, live_blocks=live)
+
+    def _enter_blocks(self) -> None:
+        """Count a pass for each live block, before the decoder changes them."""
         first = self.canvas.committed // self.canvas.block_size
-        self.passes["denoise"] += 1
-        self._widths[str(live)] += 1
-        self.computed_positions += live * self.canvas.block_size
         block = self.canvas.live[0]
         record = self._records[first]
         self._current = (block, record)
         if not record.passes:
             record.tokens_before = self.canvas.block_tokens(block.tokens)
         record.passes += 1
-        for later in range(first + 1, first + live):
+        for later in range(first + 1, first + len(self.canvas.live)):
             self._records[later].warm_up_passes += 1
 
-    def _record_pass(self) -> None:
+    def _note_commits(self) -> None:
         block, record = self._current
         if record.passes == 1:
             record.tokens_after = self.canvas.block_tokens(block.tokens)
@@ -144,8 +165,4 @@ class UniformSequence(Sequence):
             self._records[start // size].counts(answer[start : start + size])
             for start in range(0, self.canvas.committed, size)
         ]
-        return {
-            "encoder_passes": dict(self.encoder_passes),
-            "passes_by_width": dict(self._widths),
-            "blocks": blocks,
-        }
+        return {"blocks": blocks}
