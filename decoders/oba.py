@@ -30,5 +30,12 @@ class Overlapping(Native):
 
 
 class Oba(Overlapping):
+    settle_before_promotion: bool = True  # if false, a warm-up block keeps none of its tokens
+
+    def step(self, canvas: BlockCanvas, block: Block, prediction: BlockPrediction) -> None:
+        super().step(canvas, block, prediction)
+        if not self.settle_before_promotion and block is not canvas.live[0]:
+            block.tokens = canvas.noise(block.random)
+
     def admits(self, live: list[Block]) -> bool:
         return len(live) < 2

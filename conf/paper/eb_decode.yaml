@@ -1,5 +1,5 @@
 # EB-Decode, arXiv 2609.16450. docs/reproducing.md explains the keys.
-table1:
+table1: &table1
   title: EB-Decode, Table 1
   set: {protocol: eb_decode}
   models:
@@ -34,6 +34,10 @@ table1:
       Countdown: {task: countdown}
     set: {protocol: tiny}
     speed_items: 32
+  stated:  # the paper's figures outside this table, for the forecast
+    Vanilla: {delay: 13.4}
+    Fast-dLLM: {delay: 2.3, decoder_overhead: 0}
+    LBS+LPS: {delay: 0.7, decoder_overhead: 6.21}
   published:
     HumanEval:
       Vanilla: [[23.70, 1.00, 43.90], [11.33, 1.00, 54.88], [23.79, 1.00, 43.90]]
@@ -91,12 +95,35 @@ ablations:
     <<: *tiny
     tasks: {Running totals: {task: running_totals}}
     speed_items: 16
+  stated:  # 1.20 times LBS+LPS, and 1.38 times Fast-dLLM with the same cache
+    LBS+LPS, dual cache: {speedup: 7.37}
+    Fast-dLLM, dual cache: {speedup: 5.34}
   published:
     GSM8K-CoT:
       Vanilla: [[17.04, 1.00, 79.07, 13.4]]
       Fast-dLLM: [[79.20, 4.65, 78.70, 2.3]]
       LBS: [[86.80, 5.09, 79.68, null]]
       LBS+LPS: [[104.55, 6.14, 78.24, 0.7]]
+
+# Routers are tied to a length, so this table trains its own.
+length_256:
+  <<: *table1
+  title: EB-Decode at length 256
+  set: {protocol: eb_decode, gen_length: 256}
+  figures: [accuracy_tps]
+  notes:
+    - >-
+      arXiv 2609.16450 evaluates lengths 256 and 512, but its authors' summary has figures for 512
+      alone. The models, tasks and methods here are those of Table 1.
+  tiny:
+    <<: *tiny
+    title: EB-Decode at half its length
+    tasks: {Running totals: {task: running_totals, set: {task.min_steps: 3, task.max_steps: 3}}}
+    set: {protocol: tiny, gen_length: 32, limit: 32, trace_items: 0}
+    speed_items: 8
+    figures: []
+  stated: {}
+  published: {}
 
 # Each compares our own runs, and the tolerances are ours. docs/reproducing.md explains the keys.
 claims:
@@ -108,10 +135,10 @@ claims:
     published: in 12 of 12 cells
     tests:
       - {metric: tps, method: LBS+LPS, against: LBS, above: 1}
-  - claim: EB-Decode's accuracy is within 2 points of vanilla's, in the mean over tasks
+  - claim: EB-Decode loses at most 2 points of mean accuracy
     published: from −1.6 to +0.2 points by cell
     tests:
-      - {metric: accuracy, method: LBS+LPS, against: Vanilla, above: -2, below: 2, over: mean}
+      - {metric: accuracy, method: LBS+LPS, against: Vanilla, above: -2, over: mean}
   - claim: Acceptance delay falls from vanilla to Fast-dLLM to EB-Decode
     published: 13.4, 2.3 and 0.7 passes on GSM8K
     tests:
@@ -129,3 +156,31 @@ claims:
     tests:
       # Fast-dLLM has no routers, so its overhead is that of the engine, which both decoders pay.
       - {metric: decoder_overhead, method: LBS+LPS, against: Fast-dLLM, below: 10, over: mean}
+  # A size is claimed as 80% of the published gain, in the geometric mean over a model's tasks.
+  - claim: EB-Decode has 80% of its published gain over vanilla
+    published: 4.60, 6.99 and 5.57 times by model, from its Table 1
+    tests:
+      - &size
+        metric: tps
+        method: LBS+LPS
+        against: Vanilla
+        over: mean
+        models: [LLaDA-8B-Instruct]
+        above: 3.88
+        tiny: {models: [tiny_masked]}
+      - {<<: *size, models: [Dream-v0-Instruct-7B], above: 5.79}
+      - {<<: *size, models: [LLaDA-1.5], above: 4.66}
+  - claim: EB-Decode has 80% of its published gain over Fast-dLLM
+    published: 1.28, 1.35 and 1.21 times by model, from its Table 1
+    tests:
+      - {<<: *size, against: Fast-dLLM, above: 1.225}
+      - {<<: *size, against: Fast-dLLM, models: [Dream-v0-Instruct-7B], above: 1.283}
+      - {<<: *size, against: Fast-dLLM, models: [LLaDA-1.5], above: 1.168}
+  - claim: A dual cache makes EB-Decode faster
+    published: 1.20 times, on A100s
+    tests:
+      - &dual {table: ablations, metric: tps, method: "LBS+LPS, dual cache", against: LBS+LPS, above: 1}
+  - claim: With a dual cache each, EB-Decode is faster than Fast-dLLM
+    published: 1.38 times, on A100s
+    tests:
+      - {<<: *dual, against: "Fast-dLLM, dual cache"}

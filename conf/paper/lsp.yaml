@@ -150,10 +150,10 @@ claims:
     published: 1.22 to 3.36 times
     tests:
       - {metric: tps, method: LSP, against: Full, above: 1}
-  - claim: LSP's accuracy is within 2 points of Full's, in the mean over tasks
+  - claim: LSP loses at most 2 points of mean accuracy
     published: a change of +1.0 points on LLaDA and −0.2 on Dream, from its Table 1
     tests:
-      - {metric: accuracy, method: LSP, against: Full, above: -2, below: 2, over: mean}
+      - {metric: accuracy, method: LSP, against: Full, above: -2, over: mean}
   - claim: LSP's mid-stage flip rate is below scattered-margin's
     published: 4.3% against 14.2%
     tests:
@@ -167,7 +167,31 @@ claims:
     published: 69.9 against 66.8
     tests:
       - {table: ablations, metric: accuracy, method: LSP, against: Fixed prefix of 2, above: 0}
-  - claim: LSP's stories score within 0.1 of Full's
+  - claim: LSP's stories score at most 0.1 below Full's
     published: coherence 4.38 against 4.42, and creativity 4.31 against 4.35
     tests:
-      - {metric: judge_score, method: LSP, against: Full, above: -0.1, below: 0.1}
+      - {metric: judge_score, method: LSP, against: Full, above: -0.1}
+  # A size is claimed as 80% of the published gain, in the geometric mean over a model's tasks.
+  - claim: LSP has 80% of its published gain over Full
+    published: 1.93 times on LLaDA and 1.99 on Dream, from its Table 1
+    tests:
+      - &size
+        metric: tps
+        method: LSP
+        against: Full
+        over: mean
+        models: [LLaDA-8B]
+        above: 1.745
+        tasks: [GSM8K, HumanEval, MBPP, Countdown, Sudoku, MMLU, ARC-C, Hellaswag, TruthfulQA,
+                WinoGrande, PIQA, GPQA]
+        tiny: {models: [tiny_masked], tasks: null}
+      - {<<: *size, models: [Dream-7B], above: 1.791}
+  - claim: A prefix takes fewer steps than scattered commits
+    published: 68 against 128
+    tests:
+      - {table: ablations, metric: passes, method: LSP, against: Scattered margin, below: 1}
+  - claim: Fixed prefixes of 4 and 8 lose over 10 points against LSP
+    published: 47.6 and 19.3 against 69.9
+    tests:
+      - &collapse {table: ablations, metric: accuracy, method: Fixed prefix of 4, against: LSP, below: -10}
+      - {<<: *collapse, method: Fixed prefix of 8}
