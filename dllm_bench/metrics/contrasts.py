@@ -4,12 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from scipy import special
 
 from dllm_bench.metrics.counts import ANSWERS, Counts, ItemCounts, LeaveOneOut
-from dllm_bench.metrics.definitions import MEASURES
 from dllm_bench.metrics.intervals import TAIL, Estimate, Values, effective_trials, wilson
 from dllm_bench.metrics.measure import Measure, Scale, Source
 from dllm_bench.store.jsonl import Line
@@ -18,6 +18,11 @@ from dllm_bench.store.jsonl import Line
 # below. A score gets more of them, since its whole change may come from a few rare answers.
 UNSEEN_ITEMS = 2
 UNSEEN_SCORED_ITEMS = 4
+
+
+@lru_cache
+def student_quantile(freedom: float, tail: float) -> float:
+    return float(special.stdtrit(freedom, 1 - tail))
 
 
 @dataclass(frozen=True)
@@ -29,14 +34,15 @@ class Contrast:
     freedom: float  # the degrees of freedom of `error`
     fewest_items: int  # in any one task
     scale: Scale
-    trials: float | None = None  # only for one accuracy, which has Wilson's interval
+    trials: float | None = None  # only for one run's proportion, which has Wilson's interval
+    step: float = 0.0  # for a score, by how much one item can move the value
 
     def interval(self, tail: float = TAIL) -> Estimate:
         """On a few items it reaches values that cannot occur."""
         if self.trials:
             low, high = wilson(self.value / 100, self.trials, tail)
             return Estimate(self.value, 100 * low, 100 * high)
-        half_width = float(special.stdtrit(self.freedom, 1 - tail)) * self.error
+        half_width = student_quantile(self.freedom, tail) * self.error
         if not math.isfinite(half_width):
             return Estimate(self.value)
         if not self.scale.is_ratio:
@@ -94,13 +100,15 @@ def contrast(
         if not np.isfinite(values[0]):
             return None
         left_out = np.log(values[1:]) if scale.is_ratio else values[1:]
-        unseen_items = UNSEEN_SCORED_ITEMS if measure.source is Source.SCORES else UNSEEN_ITEMS
+        is_score = measure.is_proportion or measure.source is Source.SCORES
+        unseen_items = UNSEEN_SCORED_ITEMS if is_score else UNSEEN_ITEMS
         error = widened_error(left_out, scale.swing or size, unseen_items)
     trials = None
-    if measure is MEASURES["accuracy"] and against is None:
+    if measure.is_proportion and against is None:
         trials = effective_trials(run["score"] / run[ANSWERS], float(run[ANSWERS].sum()))
     items = len(left_out)
-    return Contrast(float(values[0]), error, items - 1, items, scale, trials)
+    step = (scale.swing or 0.0) / items if is_score else 0.0
+    return Contrast(float(values[0]), error, items - 1, items, scale, trials, step)
 
 
 def value_on(lines: Sequence[Line], measure: Measure) -> float | None:
@@ -145,4 +153,7 @@ def mean_contrast(parts: Sequence[Contrast], data_sets: Sequence[str]) -> Contra
     if not freedoms.all():
         freedom = math.nan  # a task with one item has no error to add
     fewest_items = min(part.fewest_items for part in parts)
-    return Contrast(float(mean), math.sqrt(variance), float(freedom), fewest_items, scale)
+    step = max(part.step for part in parts) / len(parts)
+    return Contrast(
+        float(mean), math.sqrt(variance), float(freedom), fewest_items, scale, step=step
+    )

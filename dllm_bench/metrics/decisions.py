@@ -1,7 +1,6 @@
-"""The rule that turns intervals into a claim's verdict."""
+"""The rule that turns an interval into a comparison's verdict."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dllm_bench.metrics.contrasts import Contrast
@@ -28,13 +27,21 @@ class Comparison:
             return UNDECIDED
         above = -math.inf if self.above is None else self.above
         below = math.inf if self.below is None else self.below
-        _, low, high = self.contrast.interval(tail)
-        if low is not None and high is not None and above < low and high < below:
+        low, high = self._ends(tail)
+        if above < low and high < below:
             return HOLDS
-        _, low, high = self.contrast.interval(tail / comparisons)
-        if low is not None and high is not None and (high < above or below < low):
-            return FAILS
-        return UNDECIDED
+        low, high = self._ends(tail / comparisons)
+        return FAILS if high < above or below < low else UNDECIDED
+
+    def _ends(self, tail: float) -> tuple[float, float]:
+        """Scores move in steps, so their interval gets half a step more (a continuity correction).
+
+        Without it, a loss that comes from a few rare answers would pass too often.
+        """
+        _, low, high = self.contrast.interval(tail)
+        if low is None or high is None:
+            return -math.inf, math.inf
+        return low - self.contrast.step / 2, high + self.contrast.step / 2
 
     @property
     def margin(self) -> float:
@@ -55,16 +62,3 @@ class Comparison:
             math.inf if self.above is None else (value - self.above) / (value - low),
             math.inf if self.below is None else (self.below - value) / (high - value),
         )
-
-
-def decide(comparisons: Sequence[Comparison], is_complete: bool = True) -> str:
-    """A claim says that all its comparisons are true.
-
-    It holds only if each does, so many comparisons cannot make a false claim hold more often.
-    It fails if any does, which needs Bonferroni's correction. With some comparisons missing it
-    can still fail, but it cannot hold.
-    """
-    verdicts = {comparison.verdict(len(comparisons)) for comparison in comparisons}
-    if FAILS in verdicts:
-        return FAILS
-    return HOLDS if is_complete and verdicts == {HOLDS} else UNDECIDED

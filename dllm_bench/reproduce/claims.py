@@ -1,8 +1,8 @@
 """The `claims:` of a paper's file: checked against its tables, stored, and printed."""
 
-import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, Literal
 
 from pydantic import Field
@@ -13,12 +13,11 @@ from dllm_bench.metrics.claims.layout import CellCost, Claim, ClaimTest, ItemKin
 from dllm_bench.metrics.claims.verdicts import TOY_MODELS
 from dllm_bench.metrics.definitions import MEASURES, applies_to
 from dllm_bench.options import Options
-from dllm_bench.report.claims import claims_notes, evidence_lines, verdict_text
+from dllm_bench.report.claims_screen import evidence_text, verdict_screen
 from dllm_bench.report.writing import Report
 from dllm_bench.reproduce.papers import NOT_TABLES, PaperTable, ReproduceOptions
 
 BASELINE = "baseline"  # as `against`, it stands for the table's first method
-LINE_WIDTH = 100
 
 
 class WrittenTest(Options):
@@ -68,6 +67,11 @@ def resolve_test(test: WrittenTest, grid: str, table: PaperTable, is_tiny: bool)
     if (not tasks and not is_tiny) or (test.tasks and tasks != test.tasks):
         raise ConfigError(f"It needs tasks that have the metric {test.metric}.")
     resolved = {"table": grid, "against": against, "models": models, "tasks": tasks}
+    is_own_value = against is None
+    if is_own_value and test.above is not None and test.above >= measure.scale.highest:
+        raise ConfigError(
+            f"No interval can lie above {test.above:g}, so give a tolerance, as in `above: 98`."
+        )
     return ClaimTest.checked(test.model_dump(exclude={"tiny"}) | resolved, "test.")
 
 
@@ -91,6 +95,7 @@ class ClaimsReader:
         self._paper = paper
         self._options = options
         self._config = group_config("paper", paper)
+        self._table = cache(self._read_table)
 
     def read(self) -> PaperClaims:
         written = self._config.get("claims") or []
@@ -123,18 +128,19 @@ class ClaimsReader:
             raise ConfigError(f"{error} A test's `tiny:` gives its labels at tiny scale.") from None
 
     def _resolve(self, test: WrittenTest, scale: str) -> ClaimTest:
-        names = self._config.keys() - set(NOT_TABLES)
-        if test.table not in names:
-            raise unknown("table", test.table, names)
-        one_table = replace(
-            self._options,
-            choices=self._options.choices.model_copy(update={"scale": scale}),
-            lists={"paper": [self._paper], "table": [test.table]},
-        )
-        [(grid, table)] = one_table.tables().items()
-        resolved = resolve_test(test, grid, table, one_table.is_tiny)
+        grid, table = self._table(test.table, scale)
+        resolved = resolve_test(test, grid, table, is_tiny=scale == "tiny")
         limit = users_limit(resolved.kind, table, self._options)
         return resolved.model_copy(update={"limit": limit})
+
+    def _read_table(self, name: str, scale: str) -> tuple[str, PaperTable]:
+        """With the name of its grid."""
+        names = self._config.keys() - set(NOT_TABLES)
+        if name not in names:
+            raise unknown("table", name, names)
+        choices = self._options.choices.model_copy(update={"scale": scale})
+        at_scale = replace(self._options, choices=choices, lists={})
+        return at_scale.grid_name(self._paper, name), at_scale.table(self._paper, name)
 
 
 def check_claims(options: ReproduceOptions) -> None:
@@ -160,9 +166,8 @@ def claims_text(report: Report, options: ReproduceOptions) -> str:
         and row.folder == "."
         and (row.about == TOY_MODELS) == options.is_tiny
     ]
-    lines = [f"The papers' claims ({options.folder / 'claims.csv'})", *claims_notes(verdicts)]
-    for row in verdicts:
-        lines += ["", f"{row.paper}: {row.claim}: {verdict_text(row)}"]
-        for line in evidence_lines(row):
-            lines += textwrap.wrap(line, LINE_WIDTH, initial_indent="  ", subsequent_indent="    ")
-    return "\n".join(lines) if verdicts else ""
+    if not verdicts:
+        return ""
+    where = f"The evidence for every claim is in {options.folder / 'claims.csv'}."
+    parts = [f"{verdict_screen(verdicts)}\n{where}", evidence_text(verdicts)]
+    return "\n\n".join(filter(None, parts)) + "\n"

@@ -45,7 +45,7 @@ def test_the_report_has_the_verdict_and_its_evidence(bench):
     numbers = [row[key] for key in ("estimate", "low", "high", "items", "comparisons_held")]
     assert numbers == pytest.approx([1.25, 1.25 / factor, 1.25 * factor, 400, 2])
     each = pd.read_csv(bench.root / "tables/claim-comparisons.csv")
-    assert each["estimate"].tolist() == pytest.approx([2, 1.25])
+    assert each["estimate"].tolist() == pytest.approx([1.25, 2])
     assert "It is so" in (bench.root / "report.html").read_text()
 
 
@@ -136,7 +136,7 @@ def test_a_claim_on_time_rests_on_the_items_timed_in_turn_alone(tmp_path):
     edit_log(tmp_path, "B-Ours", "samples", apart_and_slow)
     row = verdict(tmp_path, tasks=["B"], above=1)
     assert (row.verdict, row.estimate, row.items) == ("holds", pytest.approx(2), 10)
-    [(measured, _)] = row.measured
+    [measured] = row.measured
     assert measured.behind[0].keys == {f"0/item {at}" for at in range(10)}
     assert verdict(tmp_path, metric="tpf", tasks=["B"], above=0.5).items == 400
 

@@ -23,7 +23,7 @@ def write_paper(folder, claims, **table):
 
 
 @pytest.mark.parametrize("scale", ["full", "tiny"])
-@pytest.mark.parametrize(("paper", "count"), [("eb_decode", 5), ("lsp", 6), ("oba", 6)])
+@pytest.mark.parametrize(("paper", "count"), [("eb_decode", 9), ("lsp", 9), ("oba", 10)])
 def test_each_paper_has_its_claims_with_their_published_figures(paper, count, scale):
     claims = ClaimsReader(paper, ReproduceOptions.parse([f"scale={scale}"])).read().claims
     assert len(claims) == count and all(claim.published for claim in claims)
@@ -32,22 +32,23 @@ def test_each_paper_has_its_claims_with_their_published_figures(paper, count, sc
 def test_stories_count_for_the_judges_score_and_not_for_accuracy():
     claims = ClaimsReader("lsp", ReproduceOptions.parse([])).read().claims
     tests = {
-        test.metric: test for claim in claims for test in claim.tests if "table1" in test.table
+        test.metric: test for claim in claims[:6] for test in claim.tests if "table1" in test.table
     }
     sizes = {metric: len(test.tasks) for metric, test in tests.items()}
     assert sizes == {"tps": 14, "accuracy": 12, "judge_score": 2}
 
 
-def test_oba_at_tiny_scale_ends_with_six_verdicts_on_the_toy_models(bench, no_figures):
+def test_oba_at_tiny_scale_ends_with_ten_verdicts_on_the_toy_models(bench, no_figures):
     few = ["limit=2", "seed=0", "trace_items=0", "table=all", "model.device=cpu"]
     outcome = reproduce(bench, "paper=oba", "scale=tiny", *few)
     assert outcome.status == 0, outcome.err
     claims = pd.read_csv(bench.root / "claims.csv")
     labels = claims[["paper", "verdict", "about"]].to_numpy().tolist()
-    assert labels == [["oba", "undecided", "the toy models"]] * 6
+    assert labels == [["oba", "undecided", "the toy models"]] * 10
     assert claims[["estimate", "published"]].notna().all(axis=None)
-    printed_last = outcome.out.partition("The papers' claims")[2]
-    assert printed_last.count("undecided for the toy models") == 6 and "---" not in printed_last
+    screen = outcome.out.partition("The papers' claims")[2].splitlines()[1:12]
+    assert screen[0] == "oba, on the toy models: 10 undecided"
+    assert all(line.split()[0] == "undecided" and "raise limit=" in line for line in screen[1:])
 
 
 def test_a_users_paper_gets_verdicts(bench, tmp_path, no_figures):
@@ -82,6 +83,7 @@ def test_a_users_paper_gets_verdicts(bench, tmp_path, no_figures):
         ({"below": None}, "needs a bound"),
         ({"above": 2}, "`above` must be less than `below`"),
         ({"below": 0}, "passes is compared as a ratio"),
+        ({"metric": "same_as_baseline", "against": None, "below": None, "above": 100}, "tolerance"),
         ({"method": "Slow"}, "compares Slow with itself"),
         ({"metric": "judge_score"}, "needs tasks that have the metric judge_score"),
     ],

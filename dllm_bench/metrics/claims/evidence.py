@@ -1,38 +1,55 @@
 """Measures the comparisons that a claim makes, from the runs that the stored grids name."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
+from statistics import fmean
 
 from dllm_bench.errors import StorageError
 from dllm_bench.metrics.behind import CellItems
-from dllm_bench.metrics.claims.layout import Claim, ClaimTest
-from dllm_bench.metrics.contrasts import Contrast, mean_contrast
-from dllm_bench.metrics.decisions import MAX_ERROR_RATE, Comparison
+from dllm_bench.metrics.claims.first_items import as_first_timed, first_items, stored_items
+from dllm_bench.metrics.claims.layout import CellCost, CellKey, Claim, ClaimTest, ItemKind
+from dllm_bench.metrics.claims.rungs import (
+    RUNGS,
+    ClaimStanding,
+    Standing,
+    TaskItems,
+    claim_standing,
+)
+from dllm_bench.metrics.contrasts import mean_contrast
+from dllm_bench.metrics.decisions import FAILS, HOLDS, MAX_ERROR_RATE, Comparison
 from dllm_bench.metrics.definitions import MEASURES, measure_in_cell
 from dllm_bench.metrics.likeness import Aspect
 from dllm_bench.metrics.measure import Measure
 from dllm_bench.metrics.paired import Gap, Measurement, Pairing, Unmeasurable
 from dllm_bench.metrics.run_data import RunData
 from dllm_bench.metrics.tables.grid import SUFFIX, Cell, Grid, read_grid
-from dllm_bench.metrics.tables.results import CellRuns
+from dllm_bench.store.folder import ITEMS, RunFolder
 
-CELLS_IN_MEMORY = 6
+RUNS_IN_MEMORY = 6
+DECODES_A_TRACE = 2
+NOT_RUN = "some cells have not been run"
 NOT_IN_TURN = "the methods were not timed in turn; the same command times them again"
+# More items do not close these gaps.
+LASTING_GAPS = (Gap.NO_BASELINE, Gap.UNLIKE, Gap.NOT_BATCHED, Gap.NO_OVERLAP, Gap.NOT_STORED)
 
 
 class NoEvidence(Exception):
     """A comparison cannot be measured. The message is the reason, for the reader."""
 
+    def __init__(self, reason: str, is_lasting: bool = False) -> None:
+        super().__init__(reason)
+        self.is_lasting = is_lasting
+
 
 @dataclass(frozen=True)
 class TaskEvidence:
-    """One test, measured for one model on one task."""
+    """One test, measured for one model on one task, on all the items that are stored."""
 
-    contrast: Contrast
+    found: Measurement
     cells: list[Cell]
-    data_set: str
     weights: str
     devices: Collection[str]
     is_timed: bool
@@ -41,26 +58,65 @@ class TaskEvidence:
 
 
 @dataclass(frozen=True)
+class StoredItems(TaskItems):
+    """A task's items for a test, with what a report says of them."""
+
+    evidence: TaskEvidence | None = None
+    gap: str = ""  # why the items cannot be measured
+    limit_key: str | None = None  # the option that keeps its size below the benchmark's
+    # For each cell that the test reads: the seconds of one more item, if they are known.
+    seconds: dict[CellKey, float | None] = field(default_factory=dict)
+    training_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
 class MeasuredComparison:
-    text: str
-    test: ClaimTest
-    comparison: Comparison
-    tasks: list[TaskEvidence]
-    is_partial: bool = False  # a mean that lacks some of its tasks, and so decides nothing
+    """A comparison's numbers on all the stored items, as in the tables. Its verdict is a rung's."""
+
+    standing: Standing[StoredItems]
+
+    @property
+    def test(self) -> ClaimTest:
+        return self.standing.test
+
+    @property
+    def verdict(self) -> str:
+        return self.standing.verdict
+
+    @cached_property
+    def tasks(self) -> list[TaskEvidence]:
+        return [task.evidence for task in self.standing.tasks.values() if task.evidence]
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether it is a mean that lacks some of its tasks."""
+        return len(self.tasks) < len(self.standing.tasks)
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        data_sets = [task.data_set for task in self.standing.tasks.values() if task.evidence]
+        mean = mean_contrast([task.found.contrast for task in self.tasks], data_sets)
+        return Comparison(mean, self.test.above, self.test.below)
+
+    @property
+    def is_contradicted(self) -> bool:
+        """Whether the estimate has crossed a bound since the rung that decided it."""
+        is_inside = self.comparison.margin > 0
+        return self.verdict == (FAILS if is_inside else HOLDS)
+
+    @property
+    def text(self) -> str:
+        names = list(self.standing.tasks)
+        where = f"mean over {len(self.tasks)} of {len(names)} tasks" if names[1:] else names[0]
+        return describe(self.test, f"{self.standing.model}, {where}")
 
     @property
     def items(self) -> int:
-        return sum(task.contrast.fewest_items for task in self.tasks)
+        return sum(task.found.contrast.fewest_items for task in self.tasks)
 
     @property
     def behind(self) -> list[CellItems]:
         return [task.behind for task in self.tasks]
-
-
-@dataclass
-class Evidence:
-    measured: list[MeasuredComparison] = field(default_factory=list)
-    gaps: dict[str, list[str]] = field(default_factory=dict)  # by reason, where it applies
 
 
 def describe(test: ClaimTest, where: str) -> str:
@@ -76,49 +132,111 @@ def describe(test: ClaimTest, where: str) -> str:
     return f"{subject}, claimed {' and '.join(bounds)} ({where})"
 
 
+def run_paths(cell: Cell, is_scored: bool) -> list[str]:
+    return cell.accuracy_runs if is_scored else cell.speed_runs
+
+
 class EvidenceReader:
-    def __init__(self, folder: Path, paper: str) -> None:
+    """It reads each file once, so a later look needs a new reader."""
+
+    def __init__(self, folder: Path, paper: str, costs: Sequence[CellCost] = ()) -> None:
         self._folder = folder
         self._paper = paper
+        self._costs = {cost.cell: cost for cost in costs}
         self._grid = cache(self._read_grid)
-        self._runs = lru_cache(CELLS_IN_MEMORY)(self._read_runs)
+        self._listed_items = cache(self._count_listed_items)
+        self._run = lru_cache(RUNS_IN_MEMORY)(self._read_run)
 
-    def for_claim(self, claim: Claim) -> Evidence:
-        evidence = Evidence()
-        for test in claim.tests:
-            try:
-                self._grid(test.table)
-                if not test.tasks:
-                    raise NoEvidence(f"at this scale no task has a {MEASURES[test.metric].words}")
-            except NoEvidence as gap:
-                evidence.gaps[str(gap)] = []
-                continue
-            for model in test.models:
-                self._add(evidence, test, model)
-        return evidence
+    def standing(self, claim: Claim) -> ClaimStanding[StoredItems]:
+        return claim_standing(claim, self._task_items)
 
-    def _add(self, evidence: Evidence, test: ClaimTest, model: str) -> None:
-        tasks = {}
-        for task in test.tasks:
-            try:
-                tasks[task] = self._measure(test, model, task)
-            except NoEvidence as gap:
-                evidence.gaps.setdefault(str(gap), []).append(f"{model} on {task}")
+    def _task_items(self, test: ClaimTest, model: str, task: str) -> StoredItems:
+        items = self._before_any_run(test, model, task)
+        try:
+            return self._with_runs(items, test, model, task)
+        except NoEvidence as gap:
+            return replace(items, gap=str(gap), is_blocked=gap.is_lasting)
 
-        def add(where: str, estimate: Contrast, parts: list[TaskEvidence]) -> None:
-            comparison = Comparison(estimate, test.above, test.below)
-            is_partial = test.over == "mean" and len(parts) < len(test.tasks)
-            text = describe(test, f"{model}, {where}")
-            evidence.measured.append(MeasuredComparison(text, test, comparison, parts, is_partial))
+    def _before_any_run(self, test: ClaimTest, model: str, task: str) -> StoredItems:
+        """The task's size and costs."""
+        key = (test.table, model, task, test.method)
+        sizes: list[tuple[int | None, str | None]] = [(RUNGS[test.kind][-1], None)]
+        baseline = None
+        listed = self._costs[key].items if key in self._costs else None
+        with suppress(NoEvidence):
+            cell = self._cell(key)
+            baseline = cell.baseline
+            listed = self._listed_items(key) or listed
+            sizes.append((cell.accuracy_limit, "limit"))
+        sizes.append((listed, None))
+        sizes.append((test.limit, "trace_items" if test.kind is ItemKind.TRACED else "speed_items"))
+        known = [(size, limit_key) for size, limit_key in sizes if size is not None]
+        size, limit_key = min(known, key=lambda pair: pair[0])
+        keys = [(test.table, model, task, method) for method in test.methods(baseline)]
+        costs = [self._costs[key] for key in keys if key in self._costs]
+        return StoredItems(
+            size,
+            limit_key=limit_key,
+            seconds=dict.fromkeys(keys)
+            | {cost.cell: cost.seconds.get(test.kind) for cost in costs},
+            training_seconds=max((cost.training_seconds for cost in costs), default=0.0),
+        )
 
-        if test.over == "each" or len(test.tasks) == 1:
-            for task, part in tasks.items():
-                add(task, part.contrast, [part])
-        elif tasks:
-            parts = list(tasks.values())
-            data_sets = [part.data_set for part in parts]
-            mean = mean_contrast([part.contrast for part in parts], data_sets)
-            add(f"mean over {len(parts)} of {len(test.tasks)} tasks", mean, parts)
+    def _with_runs(self, items: StoredItems, test: ClaimTest, model: str, task: str) -> StoredItems:
+        is_scored = test.kind is ItemKind.SCORED
+        keys = list(items.seconds)
+        cells = [self._cell(key) for key in keys]
+        runs = [first_items(self._run(key, is_scored), test.limit) for key in keys]
+        score = cells[0].score
+        measure = measure_in_cell(test.metric, score, self._grid(test.table).denoising_only)
+        if measure.aspect is Aspect.TIMES and any(run.manifest.get("imported") for run in runs):
+            raise NoEvidence("imported answers were not timed here", is_lasting=True)
+
+        def measured(compared: list[RunData]) -> Measurement:
+            by_method = {cell.method: run for cell, run in zip(cells, compared, strict=True)}
+            pairing = Pairing(
+                compared[0],
+                by_method.get(cells[0].baseline or ""),
+                [key for cell in cells for key in cell.own_options],
+                against=by_method.get(test.against or ""),
+            )
+            return measure_for_verdict(pairing, measure, score)
+
+        first_timed = [as_first_timed(run) for run in runs]
+        stored = min(stored_items(first_timed, measure.source), items.size)
+        at_rungs = {}
+        for count in sorted({min(rung, stored) for rung in RUNGS[test.kind]}):
+            with suppress(NoEvidence):
+                at_rungs[count] = measured([first_items(run, count) for run in first_timed])
+        items = replace(
+            items,
+            stored=stored,
+            contrast={count: found.contrast for count, found in at_rungs.items()}.get,
+            data_set=runs[0].manifest["names"]["task"],
+            is_provisional=any(run.manifest.get("provisional") for run in runs),
+            seconds={
+                key: seconds_an_item(run, test.kind) or items.seconds[key]
+                for key, run in zip(keys, runs, strict=True)
+            },
+        )
+        try:
+            found = measured(runs)
+        except NoEvidence as gap:
+            items = replace(items, gap=str(gap), is_blocked=gap.is_lasting)
+            if not at_rungs:
+                return items
+            found = at_rungs[max(at_rungs)]  # trouble with later items does not undo a verdict
+        reasons = [reason for cell in cells for reason in cell.unlike]
+        evidence = TaskEvidence(
+            found,
+            cells,
+            weights=runs[0].manifest["config"]["model"]["source"],
+            devices=found.devices or {run.device for run in runs if run.device},
+            is_timed=measure.aspect is Aspect.TIMES,
+            caveats=reasons + caveats_of(measure, runs),
+            behind=self._items_behind(cells, is_scored, found.keys),
+        )
+        return replace(items, evidence=evidence)
 
     def _read_grid(self, name: str) -> Grid:
         file = self._folder / f"{name}{SUFFIX}"
@@ -128,55 +246,53 @@ class EvidenceReader:
         try:
             return read_grid(file)
         except StorageError:
-            raise NoEvidence(f"{file.name} cannot be read") from None
+            raise NoEvidence(f"{file.name} cannot be read", is_lasting=True) from None
 
-    def _read_runs(self, table: str, model: str, task: str, method: str) -> tuple[Cell, CellRuns]:
-        cell = next((c for c in self._grid(table).cells if c.key == (model, task, method)), None)
-        runs = cell and CellRuns.read(cell, self._folder)
-        if cell and runs and (runs.accuracy.samples or runs.accuracy.failed or runs.speed.samples):
-            return cell, runs
-        if cell and cell.failure:
-            raise NoEvidence(f"a cell failed: {cell.failure.removesuffix('.')}")
-        raise NoEvidence("some cells have not been run")
+    def _cell(self, key: CellKey) -> Cell:
+        for cell in self._grid(key[0]).cells:
+            if cell.key == key[1:]:
+                return cell
+        raise NoEvidence(NOT_RUN)
 
-    def _measure(self, test: ClaimTest, model: str, task: str) -> TaskEvidence:
-        cell, _ = self._runs(test.table, model, task, test.method)
-        measure = measure_in_cell(test.metric, cell.score, self._grid(test.table).denoising_only)
-        is_score = measure.aspect is Aspect.SCORES
-        baseline = cell.baseline if measure.needs_baseline else None
-        cells = []
-        runs: dict[str | None, RunData] = {}
-        for method in dict.fromkeys(filter(None, (test.method, test.against, baseline))):
-            method_cell, cell_runs = self._runs(test.table, model, task, method)
-            cells.append(method_cell)
-            runs[method] = cell_runs.accuracy if is_score else cell_runs.speed
-        run = runs[test.method]
-        own_options = [key for method_cell in cells for key in method_cell.own_options]
-        pairing = Pairing(run, runs.get(baseline), own_options, against=runs.get(test.against))
-        found = measure_for_verdict(pairing, measure, cell.score)
-        reasons = [reason for method_cell in cells for reason in method_cell.unlike]
-        return TaskEvidence(
-            found.contrast,
-            cells,
-            data_set=run.manifest["names"]["task"],
-            weights=run.manifest["config"]["model"]["source"],
-            devices=found.devices or {data.device for data in runs.values() if data.device},
-            is_timed=measure.aspect is Aspect.TIMES,
-            caveats=reasons + caveats_of(measure, list(runs.values())),
-            behind=self._items_behind(cells, is_score, found.keys),
-        )
+    def _count_listed_items(self, key: CellKey) -> int | None:
+        """A cell's accuracy run lists all the items of its task, decoded or not."""
+        paths = self._cell(key).accuracy_runs
+        with suppress(StorageError):
+            if paths:
+                return len(RunFolder(self._folder / paths[0]).read(ITEMS)) or None
+        return None
 
-    def _items_behind(self, cells: list[Cell], is_score: bool, keys: frozenset[str]) -> CellItems:
+    def _read_run(self, key: CellKey, is_scored: bool) -> RunData:
+        """A claim may time more items than its table shows, so `speed_limit` does not bind it."""
+        cell = self._cell(key)
+        folders = [RunFolder(self._folder / path) for path in run_paths(cell, is_scored)]
+        with suppress(StorageError):
+            runs = [RunData.read(folder, limit=cell.accuracy_limit) for folder in folders]
+            if any(run.samples or run.failed for run in runs):
+                return RunData.pooled(runs)
+        if cell.failure:
+            raise NoEvidence(f"a cell failed: {cell.failure.removesuffix('.')}", is_lasting=True)
+        raise NoEvidence(NOT_RUN)
+
+    def _items_behind(self, cells: list[Cell], is_scored: bool, keys: frozenset[str]) -> CellItems:
         """The method's cell comes first, and then the one that it is compared with, if any."""
 
         def runs(cell: Cell) -> tuple[Path, ...]:
-            paths = cell.accuracy_runs if is_score else cell.speed_runs
-            return tuple(self._folder / path for path in paths)
+            return tuple(self._folder / path for path in run_paths(cell, is_scored))
 
         cell = cells[0]
         title = f"{cell.model} on {cell.task}: {cell.method}"
         other_runs = runs(cells[1]) if cells[1:] else ()
         return CellItems(title, runs(cell), other_runs, cell.score, keys)
+
+
+def seconds_an_item(run: RunData, kind: ItemKind) -> float | None:
+    """With all its seeds. In a batch, an answer's `seconds` are its share."""
+    seconds = [sample["seconds"] for sample in run.samples.values() if "seconds" in sample]
+    if not seconds:
+        return None
+    decodes = DECODES_A_TRACE if kind is ItemKind.TRACED else 1
+    return fmean(seconds) * len(run.seeds) * decodes
 
 
 def measure_for_verdict(pairing: Pairing, measure: Measure, score: str) -> Measurement:
@@ -188,8 +304,8 @@ def measure_for_verdict(pairing: Pairing, measure: Measure, score: str) -> Measu
         raise NoEvidence("more than a tenth of the items ended in an error")
     try:
         found = pairing.measure(measure, score)
-    except Unmeasurable as gap:
-        raise NoEvidence(str(gap)) from None
+    except Unmeasurable as error:
+        raise NoEvidence(str(error), is_lasting=error.gap in LASTING_GAPS) from None
     if found.contrast.scale.is_ratio and not found.contrast.value:  # it has no logarithm
         raise NoEvidence(Gap.UNDEFINED.value.format(measure=measure.words))
     if found.is_timed_apart:
@@ -209,4 +325,6 @@ def caveats_of(measure: Measure, runs: list[RunData]) -> list[str]:
     device_type = runs[0].manifest["identity"]["conditions"]["device_type"]
     if measure.aspect is Aspect.TIMES and device_type != "cuda":
         caveats.append("it was not timed on a GPU")
+    if any(run.manifest.get("provisional") for run in runs):
+        caveats.append("its routers are provisional, and were trained on part of their recipe")
     return caveats

@@ -8,12 +8,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from scipy import special
 
 from dllm_bench.metrics.claims.layout import Claim, ClaimTest, ItemKind
-from dllm_bench.metrics.contrasts import Contrast, mean_contrast
+from dllm_bench.metrics.contrasts import Contrast, mean_contrast, student_quantile
 from dllm_bench.metrics.decisions import FAILS, FEWEST_ITEMS, HOLDS, UNDECIDED, Comparison
 
 # The items of each task.
@@ -39,6 +39,10 @@ class TaskItems:
     contrast: Callable[[int], Contrast | None] = lambda items: None
     data_set: str = ""
     is_provisional: bool = False  # whether one of the runs has provisional routers
+    is_blocked: bool = False  # whether more items would not help, as when a cell has failed
+
+
+Items = TypeVar("Items", bound=TaskItems)
 
 
 class Reading(NamedTuple):
@@ -52,12 +56,12 @@ class Chances(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Standing:
+class Standing(Generic[Items]):
     """One comparison: a test on one model, and on one task or the mean of several."""
 
     test: ClaimTest
     model: str
-    tasks: dict[str, TaskItems]
+    tasks: dict[str, Items]
     comparisons: int = 1  # that its claim has, whether they are measured or not
 
     @cached_property
@@ -107,7 +111,8 @@ class Standing:
     @property
     def next_rung(self) -> int | None:
         """None if more items cannot change its verdict, or if there are none."""
-        if self.reading.verdict != UNDECIDED:
+        is_blocked = any(task.is_blocked for task in self.tasks.values())
+        if is_blocked or self.reading.verdict != UNDECIDED:
             return None
         return next((rung for rung in self.rungs if rung > self.reading.rung), None)
 
@@ -189,8 +194,8 @@ def final_chances(now: Contrast, final: Contrast, test: ClaimTest, comparisons: 
     def share_under(value: float) -> float:
         return float(special.ndtr((value - centre) / spread))
 
-    to_hold = final.error * float(special.stdtrit(final.freedom, 1 - LAST_TAIL))
-    to_fail = final.error * float(special.stdtrit(final.freedom, 1 - LAST_TAIL / comparisons))
+    to_hold = final.error * student_quantile(final.freedom, LAST_TAIL)
+    to_fail = final.error * student_quantile(final.freedom, LAST_TAIL / comparisons)
     return Chances(
         max(0.0, share_under(below - to_hold) - share_under(above + to_hold)),
         share_under(above - to_fail) + 1 - share_under(below + to_fail),
@@ -198,14 +203,14 @@ def final_chances(now: Contrast, final: Contrast, test: ClaimTest, comparisons: 
 
 
 @dataclass(frozen=True)
-class ClaimStanding:
+class ClaimStanding(Generic[Items]):
     """A claim says that all its comparisons are true.
 
     It holds only if each does, so many comparisons cannot make a false claim hold more often. It
     fails if any does, which is why they share that risk (Bonferroni's correction).
     """
 
-    comparisons: list[Standing]
+    comparisons: list[Standing[Items]]
     is_complete: bool = True  # false if one of its tests has no task at this scale
 
     @property
@@ -216,7 +221,7 @@ class ClaimStanding:
         return HOLDS if self.is_complete and verdicts == {HOLDS} else UNDECIDED
 
     @property
-    def open(self) -> list[Standing]:
+    def open(self) -> list[Standing[Items]]:
         """The comparisons that more items can serve. A decided claim has none."""
         if self.verdict != UNDECIDED:
             return []
@@ -231,7 +236,7 @@ class ClaimStanding:
             1 - math.prod(1 - chances.to_fail for chances in known),
         )
 
-    def is_long_shot(self, comparison: Standing) -> bool:
+    def is_long_shot(self, comparison: Standing[Items]) -> bool:
         """Whether more scored items for this comparison are unlikely to decide the claim."""
         if comparison.test.kind is not ItemKind.SCORED or not comparison.chances:
             return False
@@ -241,8 +246,8 @@ class ClaimStanding:
 
 
 def claim_standing(
-    claim: Claim, items_of: Callable[[ClaimTest, str, str], TaskItems]
-) -> ClaimStanding:
+    claim: Claim, items_of: Callable[[ClaimTest, str, str], Items]
+) -> ClaimStanding[Items]:
     """`items_of` gives what is stored for a test, on a model and a task."""
     comparisons = []
     for test in claim.tests:

@@ -1,13 +1,17 @@
 """The verdict on a claim, from its evidence."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from dllm_bench.metrics.claims.evidence import Evidence, MeasuredComparison
+from dllm_bench.metrics.claims.evidence import MeasuredComparison, StoredItems, TaskEvidence
 from dllm_bench.metrics.claims.layout import Claim, PaperClaims
-from dllm_bench.metrics.decisions import FAILS, FEWEST_ITEMS, HOLDS, UNDECIDED, decide
+from dllm_bench.metrics.claims.outlook import outlook_of
+from dllm_bench.metrics.claims.rungs import ClaimStanding
+from dllm_bench.metrics.decisions import FAILS, FEWEST_ITEMS, HOLDS, UNDECIDED
+from dllm_bench.metrics.definitions import MEASURES
 from dllm_bench.metrics.tables.grid import Departure
-from dllm_bench.words import comma_list
+from dllm_bench.words import comma_list, counted
 
 TOY_MODELS = "the toy models"
 SUBSTITUTED_MODELS = "substituted models"
@@ -28,94 +32,133 @@ class ClaimVerdict:
     high: float | None = None
     items: int | None = None
     comparison: str = ""
+    decided_at: int | None = None  # the rung
     comparisons: int = 0
     comparisons_held: int = 0
     models: str = ""
     hardware: str = ""
     side_by_side: bool | None = None
+    provisional: bool | None = None
+    contradicted: bool | None = None
     reason: str = ""
+    outlook: str = ""
     caveats: str = ""
     folder: str = "."  # of the paper's grids, from the folder that was reported on
-    # Not a column: each comparison with its own verdict, the least favourable first.
-    measured: list[tuple[MeasuredComparison, str]] = field(default_factory=list, repr=False)
+    # These two are not columns. The least favourable comparison comes first.
+    brief_outlook: str = field(default="", repr=False)
+    measured: list[MeasuredComparison] = field(default_factory=list, repr=False)
 
 
 def numbers_of(measured: MeasuredComparison) -> dict[str, Any]:
     estimate, low, high = measured.comparison.contrast.estimate
-    numbers = {"estimate": estimate, "low": low, "high": high, "items": measured.items}
-    return numbers | {"comparison": measured.text}
+    is_decided = measured.verdict != UNDECIDED
+    return {
+        "estimate": estimate,
+        "low": low,
+        "high": high,
+        "items": measured.items,
+        "comparison": measured.text,
+        "decided_at": measured.standing.reading.rung if is_decided else None,
+    }
 
 
-def own_verdicts(evidence: Evidence) -> list[str]:
-    """The verdict on each measured comparison, as it counts towards the claim's."""
-    count = sum(not measured.is_partial for measured in evidence.measured)
-    return [UNDECIDED if m.is_partial else m.comparison.verdict(count) for m in evidence.measured]
+def gaps_of(claim: Claim, standing: ClaimStanding[StoredItems]) -> list[str]:
+    """Why some items cannot be measured, and where."""
+    places = defaultdict(list)
+    for comparison in standing.comparisons:
+        for name, task in comparison.tasks.items():
+            if task.gap:
+                places[task.gap].append(f"{comparison.model} on {name}")
+    absent = [MEASURES[test.metric].words for test in claim.tests if not test.tasks]
+    gaps = [f"at this scale no task has a {measure}" for measure in absent]
+    return gaps + [f"{gap} ({comma_list(where)})" for gap, where in places.items()]
 
 
-def why_undecided(evidence: Evidence) -> str:
-    reasons = [
-        f"{gap} ({comma_list(places)})" if places else gap for gap, places in evidence.gaps.items()
-    ]
-    for measured, verdict in zip(evidence.measured, own_verdicts(evidence), strict=True):
-        if verdict != UNDECIDED or measured.is_partial:
-            continue
-        if measured.comparison.contrast.fewest_items < FEWEST_ITEMS:
-            paired = "items timed in turn" if measured.tasks[0].is_timed else "paired items"
-            reasons.append(f"a verdict needs at least {FEWEST_ITEMS} {paired} of each task")
-        elif measured.comparison.verdict() == FAILS:
-            reasons.append("an interval is against the claim, but among so many it may be chance")
-        else:
-            reasons.append("an interval is too wide to tell")
-    return "; ".join(dict.fromkeys(reasons))
+def why_undecided(measured: MeasuredComparison) -> str:
+    standing = measured.standing
+    if standing.awaits_routers:
+        return "an interval is against the claim, but provisional routers cannot refute it"
+    items = "items timed in turn" if measured.tasks[0].is_timed else "paired items"
+    if standing.last_rung < FEWEST_ITEMS:
+        return f"a verdict needs at least {FEWEST_ITEMS} {items} of each task"
+    if not standing.reading.rung:
+        return f"a verdict needs at least {standing.rungs[0]} {items} of each task"
+    if measured.comparison.verdict() == HOLDS:
+        return "the 95% interval is within the bounds, but not the wider one that a rung needs"
+    if measured.comparison.verdict() == FAILS:
+        return "the 95% interval is against the claim, but not the wider one that a rung needs"
+    return "an interval is too wide to tell"
 
 
-def least_favourable_first(evidence: Evidence) -> list[tuple[MeasuredComparison, str]]:
+def contradiction(measured: MeasuredComparison) -> str:
+    rung = counted(measured.standing.reading.rung, "item")
+    estimate = f"{measured.comparison.contrast.value:z.3g} on {counted(measured.items, 'item')}"
+    return (
+        f"later data contradict a verdict that was read at {rung}: {estimate} for {measured.text}"
+    )
+
+
+def least_favourable_first(standing: ClaimStanding[StoredItems]) -> list[MeasuredComparison]:
     """By verdict, and then by how near the estimate is to breaking its bound.
 
     Two tests may have different units, so they are put in order by their least `support`.
     """
+    comparisons = [MeasuredComparison(comparison) for comparison in standing.comparisons]
+    comparisons = [measured for measured in comparisons if measured.tasks]
 
-    def rank(pair: tuple[MeasuredComparison, str]) -> tuple[int, float, float]:
-        measured, verdict = pair
-        peers = [other for other, its in pairs if its == verdict and other.test == measured.test]
-        support = min(peer.comparison.support for peer in peers)
-        return (FAILS, UNDECIDED, HOLDS).index(verdict), support, measured.comparison.margin
+    def rank(measured: MeasuredComparison) -> tuple[int, float, float]:
+        support = min(
+            peer.comparison.support
+            for peer in comparisons
+            if peer.verdict == measured.verdict and peer.test == measured.test
+        )
+        order = (FAILS, UNDECIDED, HOLDS).index(measured.verdict)
+        return order, support, measured.comparison.margin
 
-    pairs = list(zip(evidence.measured, own_verdicts(evidence), strict=True))
-    return sorted(pairs, key=rank)
+    return sorted(comparisons, key=rank)
+
+
+def models_about(paper: PaperClaims, tasks: list[TaskEvidence]) -> str:
+    if paper.is_tiny:
+        return TOY_MODELS
+    if any(Departure.SUBSTITUTED_MODEL in cell.departures for task in tasks for cell in task.cells):
+        return SUBSTITUTED_MODELS
+    return PAPERS_MODELS if tasks else ""
 
 
 def verdict_on_claim(
-    paper: PaperClaims, claim: Claim, evidence: Evidence, folder: str
+    paper: PaperClaims, claim: Claim, standing: ClaimStanding[StoredItems], folder: str
 ) -> ClaimVerdict:
-    comparisons = [m.comparison for m in evidence.measured if not m.is_partial]
-    verdict = decide(comparisons, is_complete=not evidence.gaps)
-    verdicts = own_verdicts(evidence)
-    ranked = least_favourable_first(evidence)
-    tasks = [task for measured in evidence.measured for task in measured.tasks]
-    caveats = [caveat for task in tasks for caveat in task.caveats]
-    cells = [cell for task in tasks for cell in task.cells]
-    departures = {departure for cell in cells for departure in cell.departures}
-    if paper.is_tiny:
-        about = TOY_MODELS
-    elif Departure.SUBSTITUTED_MODEL in departures:
-        about = SUBSTITUTED_MODELS
+    ranked = least_favourable_first(standing)
+    tasks = [task for measured in ranked for task in measured.tasks]
+    contradicted = [measured for measured in ranked if measured.is_contradicted]
+    caveats = [contradiction(measured) for measured in contradicted]
+    caveats += [caveat for task in tasks for caveat in task.caveats]
+    reasons = []
+    if standing.verdict == UNDECIDED:
+        undecided = [m for m in ranked if m.verdict == UNDECIDED and not m.is_partial]
+        reasons = gaps_of(claim, standing) + [why_undecided(measured) for measured in undecided]
     else:
-        about = PAPERS_MODELS if tasks else ""
+        caveats += gaps_of(claim, standing)
+    outlook = outlook_of(standing, ranked)
     return ClaimVerdict(
         paper.paper,
         claim.claim,
-        verdict,
-        about,
+        standing.verdict,
+        models_about(paper, tasks),
         claim.published,
-        **numbers_of(ranked[0][0]) if ranked else {},
-        comparisons=len(verdicts),
-        comparisons_held=verdicts.count(HOLDS),
+        **numbers_of(ranked[0]) if ranked else {},
+        comparisons=len(ranked),
+        comparisons_held=sum(measured.verdict == HOLDS for measured in ranked),
         models=comma_list(task.weights for task in tasks),
         hardware=comma_list(sorted(device for task in tasks for device in task.devices)),
         side_by_side=any(task.is_timed for task in tasks) or None,
-        reason=why_undecided(evidence) if verdict == UNDECIDED else "",
+        provisional=any(measured.standing.is_provisional for measured in ranked) or None,
+        contradicted=bool(contradicted) or None,
+        reason="; ".join(dict.fromkeys(reasons)),
+        outlook=outlook.text,
         caveats="; ".join(dict.fromkeys(caveats)),
         folder=folder,
+        brief_outlook=outlook.brief,
         measured=ranked,
     )

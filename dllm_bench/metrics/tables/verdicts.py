@@ -91,6 +91,8 @@ def verdict_on(row: Result, metric: MeasureName) -> CellVerdict | None:
     published = cell.published[metric]
     is_near = metric == "speedup" and abs(ours.value - published) <= SPEEDUP_TOLERANCE * published
     if ours.low is not None and not is_near and not ours.contains(published):
+        if row.is_provisional:
+            return CellVerdict(UNDECIDED, "provisional routers cannot refute a published figure")
         return CellVerdict(DIFFERS)
     if is_narrow(row, metric):
         return CellVerdict(CONSISTENT)

@@ -1,4 +1,4 @@
-"""The verdicts on claims as the page shows them: a line for each, with its evidence folded away."""
+"""The verdicts on claims for the page and the terminal: a line for each, and its evidence."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,9 +8,8 @@ from dllm_bench.metrics.behind import CellItems
 from dllm_bench.metrics.claims.evidence import MeasuredComparison
 from dllm_bench.metrics.claims.verdicts import SUBSTITUTED_MODELS, TOY_MODELS, ClaimVerdict
 from dllm_bench.metrics.decisions import FAILS, HOLDS, UNDECIDED, Comparison
-from dllm_bench.report.claims import claims_notes
 from dllm_bench.report.tables.markup import estimate_text
-from dllm_bench.words import counted
+from dllm_bench.words import comma_list, counted
 
 LEAST_FAVOURABLE = "Of a claim's comparisons, its line shows the one that is least in its favour."
 
@@ -29,6 +28,7 @@ class ClaimLine:
     verdict: str
     text: str
     published: str
+    remark: str  # its outlook in a few words, or what weakens its verdict
     sentences: list[str]
     comparisons: list[ComparisonLine]  # the least favourable first
 
@@ -70,11 +70,11 @@ def bounds_text(comparison: Comparison) -> str:
     return f"{comparison.above:g} to {comparison.below:g}"
 
 
-def comparison_line(measured: MeasuredComparison, verdict: str) -> ComparisonLine:
+def comparison_line(measured: MeasuredComparison) -> ComparisonLine:
     estimate = measured.comparison.contrast.estimate
     is_large = any(abs(number) >= 10 for number in estimate if number is not None)
     return ComparisonLine(
-        verdict,
+        measured.verdict,
         estimate_text(estimate, "z.1f" if is_large else "z.2f"),
         bounds_text(measured.comparison),
         f"on {counted(measured.items, 'item')}: {measured.text}",
@@ -82,14 +82,29 @@ def comparison_line(measured: MeasuredComparison, verdict: str) -> ComparisonLin
     )
 
 
+def remark_on(row: ClaimVerdict) -> str:
+    remarks = [row.brief_outlook] if row.brief_outlook else []
+    if row.provisional and row.verdict == HOLDS:
+        remarks.append("with provisional routers")
+    if row.contradicted:
+        remarks.append("later data disagree")
+    return ", ".join(remarks)
+
+
 def claim_line(row: ClaimVerdict) -> ClaimLine:
-    labelled = {"Published": row.published, "Undecided because": row.reason, "Note": row.caveats}
+    labelled = {
+        "Published": row.published,
+        "Undecided because": row.reason,
+        "Outlook": row.outlook,
+        "Note": row.caveats,
+    }
     return ClaimLine(
         row.verdict,
         row.claim,
         row.published,
+        remark_on(row),
         [f"{label}: {text}." for label, text in labelled.items() if text],
-        [comparison_line(measured, verdict) for measured, verdict in row.measured],
+        [comparison_line(measured) for measured in row.measured],
     )
 
 
@@ -100,6 +115,18 @@ def paper_heading(row: ClaimVerdict) -> str:
     return f"{heading}, on {row.about}" if is_on_other_models else heading
 
 
+def claims_notes(verdicts: Sequence[ClaimVerdict]) -> list[str]:
+    notes = [
+        f"Verdicts for {models} say nothing about the models in the paper."
+        for models in (TOY_MODELS, SUBSTITUTED_MODELS)
+        if any(row.about == models for row in verdicts)
+    ]
+    hardware = comma_list(row.hardware for row in verdicts if row.hardware)
+    if hardware:
+        notes.append(f"Brackets are paired 95% intervals over items. Hardware: {hardware}.")
+    return [*notes, LEAST_FAVOURABLE]
+
+
 def claims_overview(verdicts: Sequence[ClaimVerdict]) -> ClaimsOverview:
     by_heading = defaultdict(list)
     for row in verdicts:
@@ -108,5 +135,4 @@ def claims_overview(verdicts: Sequence[ClaimVerdict]) -> ClaimsOverview:
         PaperLines(heading, tally_by_verdict(rows), [claim_line(row) for row in rows])
         for heading, rows in by_heading.items()
     ]
-    notes = [*claims_notes(list(verdicts)), LEAST_FAVOURABLE]
-    return ClaimsOverview(tally_by_verdict(verdicts), papers, notes)
+    return ClaimsOverview(tally_by_verdict(verdicts), papers, claims_notes(verdicts))
