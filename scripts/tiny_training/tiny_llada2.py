@@ -18,8 +18,9 @@ from torch.nn import functional
 
 from dllm_bench.models.families.formats import checkpoint_tensors
 from dllm_bench.models.families.llada2 import LLADA2, MODEL_TYPE, read_llada2
+from dllm_bench.models.networks.attention import Group
 from dllm_bench.models.networks.experts import ExpertLayer
-from dllm_bench.models.networks.transformer import Group, Transformer
+from dllm_bench.models.networks.transformer import PlainPass, Transformer
 from dllm_bench.tasks.generated import GeneratedTask
 from scripts.tiny_training.optimisation import optimise, place_numbers
 from scripts.tiny_training.tiny_tokenizer import (
@@ -160,15 +161,13 @@ class Trainer:
         live = torch.arange(length - noisy.shape[1], length)
         tokens = torch.cat([clean[:, before], noisy], dim=1)
         mask = training_mask(before // block_length, live // block_length)
-        rotary = network.rotary(torch.cat([before, live]).repeat(count))
+        positions = torch.cat([before, live]).repeat(count)
         rows = torch.arange(tokens.numel()).view_as(tokens)[:, len(before) :].flatten()
-        hidden = network.embedding(tokens.flatten())
         all_rows = slice(tokens.numel())
-        *earlier, last = network.layers
-        for layer in earlier:
-            hidden = layer(hidden, rotary, [Group(all_rows, all_rows, count, mask=mask)], None)
+        whole = Group(all_rows, all_rows, count, mask=mask)
         wanted = Group(slice(len(rows)), all_rows, count, mask=mask[len(before) :])
-        return network.head(network.norm(last(hidden, rotary, [wanted], rows)))
+        points = PlainPass([whole], [wanted], rows)
+        return network.head(network.through_layers(tokens.flatten(), positions, points))
 
     def loss(self) -> Tensor:
         block_length = self.random.choice(BLOCK_LENGTHS)

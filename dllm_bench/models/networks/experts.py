@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from transformers.models.glm4_moe.modeling_glm4_moe import Glm4MoeConfig, Glm4MoeMoE
 
-from dllm_bench.models.networks.transformer import Architecture, Compiler, Layer
+from dllm_bench.models.networks.architecture import Architecture
+from dllm_bench.models.networks.layer import Compiler, Layer
 from dllm_bench.models.static.graphs import experts_can_be_captured
 
 ROW_ALIGNMENT = 16  # bytes; torch's grouped product refuses other rows, and float64

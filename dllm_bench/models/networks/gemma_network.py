@@ -11,8 +11,8 @@ from transformers import DynamicCache
 
 from dllm_bench.models.devices.hardware import to_device
 from dllm_bench.models.flops import GemmaFlops
+from dllm_bench.models.networks.attention import without_cudnn
 from dllm_bench.models.networks.gemma_sampler import in_chunks, sample_chunks, soft_capped
-from dllm_bench.models.networks.transformer import without_cudnn
 from dllm_bench.models.segment import LiveInput
 
 SLIDING = "sliding_attention"

@@ -5,13 +5,15 @@ The activation, the gate and both residual sums are fused into the matmuls.
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from dllm_bench.models.networks.transformer import Architecture, Group, Layer, Transformer
+from dllm_bench.models.networks.architecture import Architecture
+from dllm_bench.models.networks.layer import Layer
+from dllm_bench.models.networks.transformer import Transformer
+from dllm_bench.models.segment import Segment
 
 MAX_SCORES = 1 << 25  # in one attention call; above it the fused kernel saves memory
 
@@ -21,6 +23,7 @@ class Product(nn.Module):
         super().__init__()
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), None)
         self._bias = bias
+        self._parts: dict[tuple[int, ...], Product] = {}
 
     def forward(self, rows: Tensor, activation: str = "none") -> Tensor:
         return torch.ops.mkldnn._linear_pointwise.default(
@@ -32,24 +35,33 @@ class Product(nn.Module):
             rows, other, self._weight, self._bias, operation
         )
 
+    def part(self, outputs: slice) -> "Product":
+        """Packed weights have no views. So a part is a copy, which is made when first needed."""
+        key = outputs.indices(len(self._weight))
+        if key not in self._parts:
+            bias = None if self._bias is None else self._bias[outputs]
+            self._parts[key] = Product(self._weight.to_dense()[outputs], bias)
+        return self._parts[key]
+
+
+def paired(channels: Tensor, head_width: int) -> Tensor:
+    """Puts each RoPE pair side by side, as a complex number. The attention scores do not change."""
+    return channels.unflatten(0, (-1, 2, head_width // 2)).transpose(1, 2).flatten(0, 2)
+
 
 def paired_rows(qkv: Tensor, shape: Architecture) -> Tensor:
-    """Puts each RoPE pair side by side, as a complex number. The attention scores do not change."""
     queries_and_keys, values = qkv.tensor_split([(shape.heads + shape.kv_heads) * shape.head_width])
-    halves = queries_and_keys.unflatten(0, (-1, 2, shape.head_width // 2))
-    return torch.cat([halves.transpose(1, 2).flatten(0, 2), values])
+    return torch.cat([paired(queries_and_keys, shape.head_width), values])
 
 
-def normalised(hidden: Tensor, norm: nn.RMSNorm) -> Tensor:
-    """Equals `norm(hidden)`, with half as many passes over the data on a CPU."""
-    wide = hidden.float()
-    scale = torch.linalg.vector_norm(wide, dim=1, keepdim=True).square_()
-    scale = scale.div_(hidden.shape[1]).add_(norm.eps or 0.0).rsqrt_()
-    scaled = wide * scale if wide is hidden else wide.mul_(scale)
-    return scaled.mul_(norm.weight).to(hidden.dtype)
+def inverse_rms(rows: Tensor, eps: float) -> Tensor:
+    length = torch.linalg.vector_norm(rows, dim=-1, keepdim=True)
+    return length.square_().div_(rows.shape[-1]).add_(eps).rsqrt_()
 
 
-class PackedLayer(Layer):
+class PairedLayer(Layer):
+    """The norms and the rotation for a CPU. A subclass adds the products, with `paired_rows`."""
+
     def __init__(self, plain: Layer) -> None:
         nn.Module.__init__(self)
         shape = plain.shape
@@ -57,39 +69,70 @@ class PackedLayer(Layer):
         self.index = plain.index
         self.attention_norm = plain.attention_norm
         self.ffn_norm = plain.ffn_norm
-        bias = paired_rows(plain.qkv.bias, shape) if shape.qkv_bias else None
-        self._qkv = Product(paired_rows(plain.qkv.weight, shape), bias)
-        self._gate, self._up = map(Product, plain.gate_up.weight.chunk(2))
-        self._out = Product(plain.attention_out.weight)
-        self._down = Product(plain.down.weight)
+        if shape.head_norms:
+            norms = [plain.query_norm] * shape.heads + [plain.key_norm] * shape.kv_heads
+            gains = torch.cat([norm.weight.detach() for norm in norms])
+            self._head_gains = paired(gains, shape.head_width).view(len(norms), -1)
 
-    def bucket(self, rows: int) -> int:
-        """oneDNN builds a kernel for each new shape, which takes longer than a small pass."""
-        step = max(8, 2 ** rows.bit_length() // 32)
-        return -(-rows // step) * step
+    @property
+    def attention_scale(self) -> float:
+        return 1.0
 
-    def rotary(self, angles: Tensor) -> Any:
+    def rotary(self, angles: Tensor) -> Tensor:
         """The queries' rotation also carries attention's scale."""
         shape = self.shape
         turns = torch.complex(angles.cos(), angles.sin())
         scales = [shape.head_width**-0.5] * shape.heads + [1.0] * shape.kv_heads
         return turns * angles.new_tensor(scales)[:, None]
 
-    def project(self, hidden: Tensor, rotary: Any) -> Sequence[Tensor]:
+    def normalised(self, hidden: Tensor, norm: nn.RMSNorm) -> Tensor:
+        """Equals `norm(hidden)`, with half as many passes over the data."""
+        wide = hidden.float()
+        scale = inverse_rms(wide, self.shape.norm_eps)
+        if wide is hidden:
+            return (hidden * scale).mul_(norm.weight)
+        return wide.mul_(scale).mul_(norm.weight).to(hidden.dtype)
+
+    def rotated(self, queries_and_keys: Tensor, rotary: Tensor) -> Sequence[Tensor]:
         shape = self.shape
-        qkv = self._qkv.forward(normalised(hidden, self.attention_norm))
-        qkv = qkv.view(len(hidden), -1, shape.head_width)
-        queries_and_keys, values = qkv.split([shape.heads + shape.kv_heads, shape.kv_heads], dim=1)
+        dtype = queries_and_keys.dtype
         rotated = queries_and_keys.float()
+        if shape.head_norms:
+            rotated.mul_(inverse_rms(rotated, shape.norm_eps)).mul_(self._head_gains)
         rotated.view(torch.complex64).mul_(rotary)
-        if hidden.dtype != rotated.dtype:
+        if dtype != rotated.dtype:
             # The copy back also lays each head out whole, as attention's matmuls need.
             heads = rotated.transpose(0, 1)
-            rotated = heads.to(hidden.dtype, memory_format=torch.contiguous_format).transpose(0, 1)
-        return *rotated.split([shape.heads, shape.kv_heads], dim=1), values
+            rotated = heads.to(dtype, memory_format=torch.contiguous_format).transpose(0, 1)
+        return rotated.split_with_sizes([shape.heads, shape.kv_heads], dim=1)
+
+
+class PackedLayer(PairedLayer):
+    def __init__(self, plain: Layer) -> None:
+        super().__init__(plain)
+        bias = paired_rows(plain.qkv.bias, plain.shape) if plain.shape.qkv_bias else None
+        self.qkv = Product(paired_rows(plain.qkv.weight, plain.shape), bias)
+        self._gate, self._up = map(Product, plain.gate_up.weight.chunk(2))
+        self._out = Product(plain.attention_out.weight)
+        self._down = Product(plain.down.weight)
+
+    def bucket(self, rows: int) -> int:
+        """oneDNN builds a kernel for each new shape, which takes longer than a small pass."""
+        if rows == 1:
+            return rows
+        step = max(8, 2 ** rows.bit_length() // 32)
+        return -(-rows // step) * step
+
+    def part_of_qkv(self, normed: Tensor, outputs: slice) -> Tensor:
+        return self.qkv.part(outputs).forward(normed)
 
     def attention(
-        self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        mask: Tensor | None = None,
+        is_causal: bool = False,
     ) -> Tensor:
         """In bf16, two matmuls beat the fused kernel.
 
@@ -99,16 +142,15 @@ class PackedLayer(Layer):
         shape = self.shape
         scores = queries.shape[:3].numel() * keys.shape[2]
         is_grouped = shape.kv_heads != shape.heads
-        needs_fused = is_grouped or shape.qkv_bias or scores > MAX_SCORES or mask is not None
+        is_limited = is_causal or mask is not None
+        needs_fused = is_grouped or is_limited or shape.qkv_bias or scores > MAX_SCORES
         if queries.dtype == torch.float32 or needs_fused:
-            return functional.scaled_dot_product_attention(
-                queries, keys, values, mask, scale=1.0, enable_gqa=is_grouped
-            )
+            return super().attention(queries, keys, values, mask, is_causal)
         return (queries @ keys.mT).softmax(dim=-1) @ values
 
     def feed_forward(self, hidden: Tensor, mixed: Tensor) -> Tensor:
         hidden = self._out.combined(mixed, "add", hidden)
-        normed = normalised(hidden, self.ffn_norm)
+        normed = self.normalised(hidden, self.ffn_norm)
         gated = self._up.combined(normed, "mul", self._gate.forward(normed, "swish"))
         return self._down.combined(gated, "add", hidden)
 
@@ -117,24 +159,24 @@ def pack(network: Transformer) -> None:
     """In place and a layer at a time, so that the weights are never held twice."""
     for index in range(len(network.layers)):
         network.layers[index] = PackedLayer(network.layers[index])
-    network.head = Product(network.head.weight)
+    if not network.shape.tied_head:
+        network.head = Product(network.head.weight)
 
 
 @cache
 def is_usable(dtype: torch.dtype) -> bool:
-    """These operators are private to torch, so a small layer is tried against the plain one."""
+    """These operators are private to torch, so a small network is tried against the plain one."""
     if dtype not in (torch.float32, torch.bfloat16):
         return False
     shape = Architecture(8, 32, 1, 2, 2, 48, qkv_bias=False, rope_theta=100.0, norm_eps=1e-5)
+    segments = [Segment(np.arange(5), np.arange(5))]
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(0)
-        plain = Layer(shape, 0).to(dtype)
-        hidden = torch.randn(5, shape.width).to(dtype)
-        angles = torch.randn(5, 1, 8)
-        whole = [Group(slice(5), slice(5), 1)]
+        network = Transformer(shape).to(dtype)
+        expected = network.hidden(segments)
         try:
-            layers = (plain, PackedLayer(plain))
-            expected, found = (layer(hidden, layer.rotary(angles), whole, None) for layer in layers)
+            pack(network)
+            found = network.hidden(segments)
         except (RuntimeError, AttributeError, TypeError):
             return False
     return torch.allclose(found, expected, atol=0.05)

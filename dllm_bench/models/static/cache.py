@@ -57,6 +57,13 @@ class Cache:
             larger[:old_slots, : max(0, old_length - 1)] = self.layers[index][:, :-1]
             self.layers[index] = larger
 
+    def views(self, slot: Slot) -> list[Tensor]:
+        """The slot as a cache of the plain path. The views hold until the cache grows."""
+        halves = [
+            layer[slot.index, : slot.length].unflatten(1, (2, 1, -1)) for layer in self.layers
+        ]
+        return [each.movedim(0, 3) for each in halves]
+
     def erase(self, slot: Slot) -> None:
         """A hidden key still has a weight of 0, which would not cancel an earlier item's NaN."""
         torch._foreach_zero_([layer[slot.index] for layer in self.layers])

@@ -19,6 +19,7 @@ ALIGNMENT = 16  # the attention kernel wants masks whose rows are a multiple of 
 TOKEN_STEP = 32
 BATCH_TOKEN_STEP = 128  # coarser, so that a batched run needs fewer graphs
 KEY_STEP = 64
+NARROW = 8  # the most tokens that a sequence has in a narrow pass
 MAX_GRAPH_TOKENS = 2048  # a longer pass takes the device more time than its launches take the host
 MAX_PADDED_QUERIES = 768  # beyond this, one rectangle for all wastes more than a graph saves
 MIN_SAVING = 0.05  # a further attention call must save this share of the work that is needed
@@ -80,6 +81,14 @@ def slots_up_to_last(spans: Sequence[Span]) -> int:
     return max((1 + span.slot for span in spans if span.slot is not None), default=0)
 
 
+def is_narrow(spans: Sequence[Span]) -> bool:
+    """A pass over one token or one short block of each cache, which is bound by its launches.
+
+    Its shape depends only on the slots and the keys. That leaves so few that each gets a graph.
+    """
+    return all(span.slot is not None and span.tokens <= NARROW for span in spans)
+
+
 @dataclass(frozen=True)
 class Rectangle:
     """One attention call."""
@@ -94,13 +103,17 @@ class Rectangle:
     @classmethod
     def around(cls, spans: Sequence[Span], is_bucketed: bool) -> Self:
         slots = slots_up_to_last(spans)
-        is_in_place = slots > 0 and len(spans) >= MIN_SLOT_SHARE * slots
+        is_narrow_graph = is_bucketed and is_narrow(spans)
+        is_in_place = is_narrow_graph or (slots > 0 and len(spans) >= MIN_SLOT_SHARE * slots)
         sequences = slots if is_in_place else len(spans)
         queries = max(span.tokens for span in spans)
         keys = max(span.keys for span in spans)
         if not slots:
             queries = token_bucket(queries) if is_bucketed else rounded_up(queries, ALIGNMENT)
             keys = queries
+        elif is_narrow_graph:
+            queries = 1 if queries == 1 else NARROW
+            keys = key_bucket(keys)
         elif is_bucketed:
             queries = token_bucket(queries) if sequences == 1 else bucket(queries, ALIGNMENT, 2)
             keys = key_bucket(keys)
@@ -191,6 +204,11 @@ class Layout:
     @classmethod
     def bucketed(cls, spans: Sequence[Span], is_batched: bool) -> Self:
         """One rectangle, in one of the few shapes that are worth a graph."""
+        if is_narrow(spans):
+            rectangle = Rectangle.around(spans, is_bucketed=True)
+            # Never one token alone, which the compiler would make a case of its own.
+            tokens = rounded_up(rectangle.sequences * rectangle.queries, NARROW)
+            return cls(spans, [spans], tokens, is_bucketed=True)
         step = BATCH_TOKEN_STEP if is_batched else TOKEN_STEP
         return cls(spans, [spans], token_bucket(total_tokens(spans), step), is_bucketed=True)
 
@@ -201,10 +219,8 @@ class Layout:
         return cls(spans, groups, rounded_up(total_tokens(spans), TOKEN_STEP), is_bucketed=False)
 
     @property
-    def cache_size(self) -> tuple[int, int]:
-        """The slots and the keys that the cache must hold, rounded up so that it seldom grows."""
-        keys = max(rectangle.keys for rectangle in self.shape.rectangles)
-        return sequence_bucket(slots_up_to_last(self._spans)), key_bucket(keys)
+    def keys(self) -> int:
+        return max(rectangle.keys for rectangle in self.shape.rectangles)
 
     def indices(self, slot_length: int) -> list[Uploaded]:
         """What `Attention` reads, once joined. Padding writes to the cache's spare column."""

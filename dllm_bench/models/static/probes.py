@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dllm_bench.models.devices.hardware import to_device
@@ -19,6 +20,7 @@ ROWS = 2 * BLOCK  # that are compared, for each sequence of each pass
 ALONE = (40,)
 ALIKE = (40, 24)  # these share a rectangle
 RAGGED = (224, 16, 16, 16, 16)  # these are grouped by width
+NARROW_PASSES = 3
 MAX_WINDOW = 2048  # a longer sliding window is not probed to its end
 SAMPLER_ROWS = 256  # the compiler tunes its kernels for the first size that it sees
 
@@ -62,7 +64,28 @@ def masked_outputs(network: Any) -> list[Tensor]:
         *outputs_for(ALIKE, is_block_causal=True),
         *outputs_for(RAGGED),
         *limited_outputs(network, draws),
+        narrow_output(network, draws, sequences=1, block=1),
+        narrow_output(network, draws, sequences=3, block=1),
+        narrow_output(network, draws, sequences=2, block=BLOCK // 2),
     ]
+
+
+def narrow_output(network: Any, draws: Draws, sequences: int, block: int) -> Tensor:
+    """Prefills of unequal length, and then passes that add a block of this length to each."""
+    starts = block * (2 + np.arange(sequences))
+    caches = [network.new_cache(int(start) + NARROW_PASSES * block) for start in starts]
+
+    def segment(start: int, count: int, cache: Any) -> Segment:
+        stops = start + (np.arange(count) // block + 1) * block
+        return Segment(draws.tokens(count), np.arange(count), start, cache, stops=stops)
+
+    pairs = list(zip(starts.tolist(), caches, strict=True))
+    network([segment(0, start, cache) for start, cache in pairs])
+    outputs = [
+        network([segment(start + step * block, block, cache) for start, cache in pairs])
+        for step in range(NARROW_PASSES)
+    ]
+    return torch.cat(outputs)
 
 
 def limited_outputs(network: Any, draws: Draws) -> list[Tensor]:

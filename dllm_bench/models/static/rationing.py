@@ -1,7 +1,7 @@
 """Decides which shapes of a batched run are captured.
 
 A capture costs about two passes, and a batch can take hundreds of shapes, most of them once. A run
-at batch 1, which is what TPS is timed on, has few shapes and is not rationed.
+at batch 1, which is what TPS is timed on, has few shapes and is not rationed. Nor is a narrow pass.
 """
 
 from collections import Counter

@@ -18,7 +18,15 @@ from dllm_bench.models.devices.clock import PassClock
 from dllm_bench.models.devices.hardware import is_out_of_memory
 from dllm_bench.models.static import graphs
 from dllm_bench.models.static.cache import Cache, Slot, Slots
-from dllm_bench.models.static.layout import Layout, Shape, Span, suits_a_graph
+from dllm_bench.models.static.layout import (
+    Layout,
+    Shape,
+    Span,
+    is_narrow,
+    key_bucket,
+    sequence_bucket,
+    suits_a_graph,
+)
 from dllm_bench.models.static.rationing import CaptureRation
 
 logger = logging.getLogger(__name__)
@@ -110,6 +118,11 @@ class Runner:
     def path(self) -> str:
         return "+".join(self.features) or "plain"
 
+    @property
+    def path_without_graphs(self) -> str:
+        """The path of a segment that runs Python code inside the layers."""
+        return "plain"
+
     def fused(self, function: Function) -> Function:
         return compiled(function) if COMPILED in self.features else function  # type: ignore[return-value]
 
@@ -125,13 +138,14 @@ class Runner:
     def plan(self, kind: str, spans: Sequence[Sequence[Span]], slots: Sequence[Slot]) -> Plan:
         """Lays a pass out, and makes room for its `slots`. `spans` has a list for each cache."""
         if suits_a_graph(spans[0]):
+            is_rationed = self._is_batched and not is_narrow(spans[0])
             layouts = [Layout.bucketed(part, self._is_batched) for part in spans]
             plan = Plan(kind, layouts, has_bucket=True)
-            self._make_room(layouts, slots)
-            if not self._is_batched or plan.key in self._buckets or self._ration.admits(plan.key):
+            self.reserve(slots, layouts)
+            if not is_rationed or plan.key in self._buckets or self._ration.admits(plan.key):
                 return plan
         layouts = [Layout.fitted(part) for part in spans]
-        self._make_room(layouts, slots)
+        self.reserve(slots, layouts)
         return Plan(kind, layouts, has_bucket=False)
 
     def run(
@@ -197,15 +211,21 @@ class Runner:
             self.free()
         return True
 
-    def _make_room(self, layouts: Sequence[Layout], slots: Sequence[Slot]) -> None:
+    def reserve(self, slots: Sequence[Slot], layouts: Sequence[Layout] = ()) -> None:
+        """Makes room for these slots, and for what a layout for each cache reads beyond them.
+
+        A slot gets its whole length at once, so a growing answer never costs the graphs.
+        """
         if not slots:
             return
-        for cache, layout in zip(self._caches, layouts, strict=True):
-            size = layout.cache_size
-            if not cache.holds(*size):
+        count = sequence_bucket(1 + max(slot.index for slot in slots))
+        length = max(slot.length for slot in slots)
+        for index, cache in enumerate(self._caches):
+            keys = key_bucket(max(length, layouts[index].keys if layouts else 0))
+            if not cache.holds(count, keys):
                 with self.clock.set_up():
                     self._drop_graphs()  # they hold the cache's old addresses
-                    cache.grow(*size)
+                    cache.grow(count, keys)
         for slot in slots:
             if slot.is_new:
                 slot.is_new = False
