@@ -101,7 +101,10 @@ class Transformer(nn.Module):
         super().__init__()
         self.shape = shape
         self.flops = TransformerFlops(shape)
-        self.embedding: Any = nn.Embedding(shape.vocabulary, shape.width)
+        table = torch.empty(shape.vocabulary, shape.width)
+        if not table.is_meta:  # there, drawing would import the compiler, which takes seconds
+            table.normal_()
+        self.embedding: Any = nn.Embedding.from_pretrained(table, freeze=False)
         self.layers: Any = nn.ModuleList(new_layer(shape, index) for index in range(shape.layers))
         self.norm = nn.RMSNorm(shape.width, shape.norm_eps)
         self.head: Any

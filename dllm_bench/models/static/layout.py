@@ -82,11 +82,14 @@ def slots_up_to_last(spans: Sequence[Span]) -> int:
 
 
 def is_narrow(spans: Sequence[Span]) -> bool:
-    """A pass over one token or one short block of each cache, which is bound by its launches.
+    """A causal model's pass over a token or a short block of each cache, bound by its launches.
 
     Its shape depends only on the slots and the keys. That leaves so few that each gets a graph.
     """
-    return all(span.slot is not None and span.tokens <= NARROW for span in spans)
+    return all(
+        span.slot is not None and span.tokens <= NARROW and isinstance(span.stop, np.ndarray)
+        for span in spans
+    )
 
 
 @dataclass(frozen=True)
