@@ -55,7 +55,26 @@ keys:
   prompt=   a text to decode, in place of a task's item
   html=     where the page is written; default: show.html in output_dir
   and, with no RUN, the keys of `run`"""
-KEYS = {"reproduce": REPRODUCE_KEYS, "frontier": FRONTIER_KEYS, "show": SHOW_KEYS}
+IMPORT_KEYS = """FILE is JSON Lines or CSV with an item's id, index or question and a response,
+or lm-eval's logged samples. Each file of a folder becomes a run of its own.
+
+example:
+  dllm-bench import answers.jsonl task=gsm8k name=their_code
+
+keys:
+  task=, task.OPTION=, judge=   the items and their grader, as for `run`
+  name=                         stands in the decoder's place; default: the file's name
+  model= baseline=              pair it with the run of this model that has that decoder or name
+  seed=                         tells several samples of the same items apart
+  response_column=              where the responses are, if their column has an unusual name
+  id_column= index_column= question_column=   match the items by this column alone
+  encoding= protocol= data_seed= data_root= output_dir="""
+KEYS = {
+    "reproduce": REPRODUCE_KEYS,
+    "frontier": FRONTIER_KEYS,
+    "show": SHOW_KEYS,
+    "import": IMPORT_KEYS,
+}
 PURPOSES = {
     "run": "decode and grade a task, or a sweep",
     "reproduce": "run a paper's tables, and judge each cell",
@@ -64,12 +83,23 @@ PURPOSES = {
     "diff": "show which items changed between two runs",
     "report": "write tables, figures and HTML into DIR",
     "regrade": "grade the answers stored in DIR again",
+    "import": "make a run from another code base's answers, and grade it",
     "fetch": "download all that a run or reproduce command needs",
     "lm-eval": "lm-eval's evaluator: our KEY=VALUE, then its own flags",
     "train-routers": "train the routers of eb_decode and learn2pd",
     "check": "test that a decoder ends, is deterministic, and ignores its batch",
     "list": "show the models, decoders and tasks",
 }
+TAKE_CONFIG_DIR = (
+    "reproduce",
+    "frontier",
+    "show",
+    "check",
+    "list",
+    "regrade",
+    "import",
+    "train-routers",
+)
 
 
 class AboveProgressBars(logging.Handler):
@@ -94,7 +124,8 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argumen
 
 
 def add_arguments(commands: dict[str, argparse.ArgumentParser]) -> None:
-    for name in ("reproduce", "frontier", "train-routers", "check"):
+    commands["import"].add_argument("path", type=Path, metavar="FILE")
+    for name in ("reproduce", "frontier", "train-routers", "check", "import"):
         commands[name].add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     commands["reproduce"].add_argument(
         "-n", "--dry-run", action="store_true", help="only plan and check"
@@ -112,7 +143,7 @@ def add_arguments(commands: dict[str, argparse.ArgumentParser]) -> None:
     commands["regrade"].add_argument(
         "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="grading options, as judge="
     )
-    for name in ("reproduce", "frontier", "show", "check", "list", "regrade", "train-routers"):
+    for name in TAKE_CONFIG_DIR:
         commands[name].add_argument(
             "-cd", "--config-dir", metavar="DIR", help="your own configs, as DIR/decoder/NAME.yaml"
         )
@@ -120,7 +151,7 @@ def add_arguments(commands: dict[str, argparse.ArgumentParser]) -> None:
 
 def function_of(command: str) -> Callable[..., int]:
     """Imported only when it is needed, so that no command waits for another's libraries."""
-    name = command.replace("-", "_")
+    name = "import_answers" if command == "import" else command.replace("-", "_")
     return getattr(import_module(f"dllm_bench.commands.{name}"), name)
 
 

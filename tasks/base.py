@@ -1,6 +1,7 @@
 """A task says where items come from, how each is put to the model, and who grades the answer."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
@@ -30,6 +31,7 @@ class Selection:
     items: list[Item]  # in a seeded order, so that a larger limit only adds to the end
     data_hash: str  # of all the data, whatever the limit
     revision: str | None = None  # the hub commit that the data came from; None for other data
+    data_order: Sequence[str] = ()  # every id, in the order of the data's rows; none if generated
 
 
 @cache

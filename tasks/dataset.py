@@ -80,7 +80,7 @@ class DatasetTask(TemplatedTask):
         if any(copies[id] not in ([], [by_id[id]]) for id in copies):
             # Answers to prompts whose shots were drawn without regard to copies are not reused.
             hashed.append("no item is its own shot")
-        return Selection(items, digest(*hashed), commit)
+        return Selection(items, digest(*hashed), commit, ids)
 
     def rows_and_examples(self, records: list[Record]) -> tuple[list[Row], list[Row]]:
         """The test rows, and the rows that shots come from."""

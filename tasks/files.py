@@ -54,28 +54,33 @@ def any_of(names: tuple[str, ...]) -> str:
     return " or ".join(names)
 
 
-def read_file(path: Path, columns: Columns, encoding: str | None = None) -> list[Record]:
+def read_file(
+    path: Path, columns: Columns, encoding: str | None = None, keeps_spaces: bool = False
+) -> list[Record]:
+    """`keeps_spaces` leaves the cells of a table unstripped, as a program's indentation needs."""
     suffix = format_of(path)
     if suffix not in FORMATS:
         raise DataError(f"Cannot read {path}: save it as JSON Lines, JSON, CSV, TSV or Parquet.")
     if suffix == ".parquet":
         return to_records(str(path), parquet_rows(path), columns)
     try:
-        return text_records(path, suffix, read_text(path, encoding), columns)
+        return text_records(path, suffix, read_text(path, encoding), columns, keeps_spaces)
     except DataError as error:
         if encoding:  # a wrong encoding can cause any of these errors
             raise DataError(f"{error} The file was read with task.encoding={encoding}.") from None
         raise
 
 
-def text_records(path: Path, suffix: str, text: str, columns: Columns) -> list[Record]:
+def text_records(
+    path: Path, suffix: str, text: str, columns: Columns, keeps_spaces: bool
+) -> list[Record]:
     if "json" in suffix or (suffix == ".txt" and JSON_START.match(text)):
         return to_records(str(path), json_rows(path, io.StringIO(text), columns), columns)
     if suffix == ".txt" and not is_table(path, text, columns):
         lines = enumerate(text.split("\n"), 1)
         prompts = ((f"line {number}", {columns[0][0]: line.strip()}) for number, line in lines)
         return to_records(str(path), prompts, columns[:1])
-    return to_records(str(path), table_rows(path, text, columns), columns)
+    return to_records(str(path), table_rows(path, text, columns, keeps_spaces), columns)
 
 
 def stream_file(path: Path, columns: Columns) -> Iterator[Record]:
@@ -223,7 +228,9 @@ def find_header(path: Path, lines: list[str], columns: Columns) -> tuple[int, st
     )
 
 
-def table_rows(path: Path, text: str, columns: Columns) -> Iterator[tuple[str, Row]]:
+def table_rows(
+    path: Path, text: str, columns: Columns, keeps_spaces: bool
+) -> Iterator[tuple[str, Row]]:
     """Read a CSV or TSV file. Every value stays text, so that leading zeros survive."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = io.StringIO(text).readlines()
@@ -243,8 +250,8 @@ def table_rows(path: Path, text: str, columns: Columns) -> Iterator[tuple[str, R
                     f"Put quotes around a value that holds {delimiter!r}."
                 )
             if [column_name(cell) for cell in cells] != header:  # joined files repeat the header
-                named = zip(header, cells, strict=False)
-                yield f"line {line}", {name: stripped(cell) for name, cell in named if name}
+                named = zip(header, cells if keeps_spaces else map(stripped, cells), strict=False)
+                yield f"line {line}", {name: cell for name, cell in named if name}
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise DataError(f"{path}, line {line}: a quote is out of place ({error}).") from None

@@ -66,7 +66,7 @@ class LmEval(Task):
             described.append(self._description(task))
             described += self._corrections(task)
         items = [self._item(id, *docs[id], seed) for id in seeded_subset(list(docs), limit, seed)]
-        return Selection(items, digest(docs, described), hub_commits(self._tasks))
+        return Selection(items, digest(docs, described), hub_commits(self._tasks), list(docs))
 
     def _description(self, task: Any) -> list[Any]:
         """All that shapes a task's prompts, besides its items."""

@@ -51,6 +51,8 @@ def check_count(count: int) -> None:
 
 def replay_stored(run: RunFolder, id: str) -> Replay:
     manifest = run.manifest
+    if "imported" in manifest:
+        raise ConfigError(f"{run.path} is imported, so it has no passes to show. Use `diff`.")
     sample = run.read(SAMPLES)[id]
     source = manifest["config"]["model"]["source"]
     label = label_of(manifest["names"], manifest["changed"], source, sample["device"])

@@ -25,7 +25,20 @@ def size_text(items: int, answers: int, seeds: int) -> str:
     return f"{counted(answers, 'answer')} to {counted(items, 'item')}, from {seeds} seeds"
 
 
-def about_origin(run: RunData) -> list[str]:
+def about_import(run: RunData) -> list[str]:
+    imported = run.manifest.get("imported")
+    if not imported:
+        return []
+    remarks = [
+        "Its answers are imported, so their prompts, settings, counts and times are unknown."
+    ]
+    answered = run.count_items(run.samples)
+    if answered < imported["task_items"]:
+        remarks.append(f"It answers {answered} of the task's {imported['task_items']} items.")
+    return remarks
+
+
+def about_routers(run: RunData) -> list[str]:
     share = run.manifest.get("provisional")
     if not share:
         return []
@@ -36,7 +49,7 @@ def about_origin(run: RunData) -> list[str]:
 
 
 def about_items(run: RunData) -> list[str]:
-    remarks = about_origin(run)
+    remarks = about_import(run) + about_routers(run)
     if run.failed:
         remarks.append(
             f"The decoder failed on {counted(len(run.failed), 'item')}. Such an item counts as "

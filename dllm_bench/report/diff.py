@@ -48,6 +48,9 @@ def config_text(first: RunFolder, second: RunFolder) -> str:
         return visible(value).replace("\n", "\\n") if isinstance(value, str) else json.dumps(value)
 
     keys = [key for key in sides[0] | sides[1] if sides[0].get(key) != sides[1].get(key)]
+    for run, side in zip((first, second), sides, strict=True):
+        if "imported" in run.manifest:  # the settings that it lacks are unknown, not different
+            keys = [key for key in keys if side.get(key) not in (None, "", {})]
     rows = [[visible(key), *(shown(side, key) for side in sides)] for key in keys]
     head = f"A: {visible(str(first.path))}\nB: {visible(str(second.path))}\n\n"
     if not rows:
@@ -173,7 +176,9 @@ def answers_text(changes: ItemChanges, id: str, is_whole: bool) -> str:
     for name, run, answers in zip("AB", changes.runs, changes.answers, strict=True):
         if id in answers:
             correct = run.verdicts.get(id, {}).get("correct")
-            heads.append(f"{name}: {counted(answers[id]['passes'], 'pass')}{words[correct]}")
+            passes = answers[id].get("passes")
+            work = "imported" if passes is None else counted(passes, "pass")
+            heads.append(f"{name}: {work}{words[correct]}")
             texts.append(answers[id]["text"])
         else:
             heads.append(f"{name}: failed, wrong")

@@ -1,0 +1,1 @@
+"""Makes runs from the answers of other code bases."""
