@@ -3,7 +3,7 @@
 from typing import Any
 
 from dllm_bench.errors import CheckpointError
-from dllm_bench.models.networks.transformer import Architecture
+from dllm_bench.models.networks.architecture import Architecture
 
 OFF = (False, None)
 EXPERT_KEYS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")

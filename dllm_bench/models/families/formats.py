@@ -8,7 +8,8 @@ from torch import Tensor
 
 from dllm_bench.errors import CheckpointError
 from dllm_bench.models.families import config_keys
-from dllm_bench.models.networks.transformer import Architecture, Transformer
+from dllm_bench.models.networks.architecture import Architecture
+from dllm_bench.models.networks.transformer import Transformer
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dllm_bench.errors import CheckpointError
 from dllm_bench.models.families import config_keys
 from dllm_bench.models.families.block_causal_reader import BlockCausalReader
 from dllm_bench.models.families.formats import Format, Layout
-from dllm_bench.models.networks.transformer import Architecture, Experts
+from dllm_bench.models.networks.architecture import Architecture, Experts
 from dllm_bench.models.sources.checkpoint import Checkpoint
 from dllm_bench.models.spec import ModelSpec
 

@@ -6,7 +6,7 @@ from typing import Any
 from dllm_bench.errors import CheckpointError
 from dllm_bench.models.families import config_keys
 from dllm_bench.models.families.formats import DREAM, Format, Layout, llama_architecture, read_mask
-from dllm_bench.models.networks.transformer import RopeScaling
+from dllm_bench.models.networks.architecture import RopeScaling
 
 # Dream is a Qwen2 network, and has kept its tensor names.
 QWEN2 = replace(DREAM, implemented={"tie_word_embeddings": (False, True)})

@@ -21,7 +21,7 @@ from dllm_bench.models.families.weights import (
     untied,
 )
 from dllm_bench.models.model import MaskedModel, Model
-from dllm_bench.models.networks import onednn
+from dllm_bench.models.networks import onednn, panels
 from dllm_bench.models.networks.masked_lm import MaskedLM, empty_masked_lm, is_masked_lm
 from dllm_bench.models.networks.transformer import Transformer
 from dllm_bench.models.sources.adapter import Adapter
@@ -162,6 +162,8 @@ class TransformerReader(Reader):
 
     def kernels(self, devices: Devices, dtype: torch.dtype) -> str:
         is_auto_on_cpu = self.spec.kernels == "auto" and devices[0].type == "cpu"
+        if is_auto_on_cpu and self.card.kind == "autoregressive" and panels.is_usable(dtype):
+            return "panels"
         if is_auto_on_cpu and not self._layout.architecture.experts and onednn.is_usable(dtype):
             return "onednn"
         return super().kernels(devices, dtype)
@@ -172,6 +174,8 @@ class TransformerReader(Reader):
             return self.model_class(self.card, devices, dtype, StaticTransformer.checked(network))
         if kernels == "onednn":
             onednn.pack(network)
+        if kernels == "panels":
+            panels.pack(network)
         return self.model_class(self.card, devices, dtype, network)
 
     def _check_mask(self, codec: Codec) -> None:
