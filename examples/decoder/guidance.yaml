@@ -1,0 +1,2 @@
+_target_: guidance.Guidance
+knob: {option: scale, values: [0, 0.5, 1, 2]}
