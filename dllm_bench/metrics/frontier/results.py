@@ -17,12 +17,13 @@ from dllm_bench.metrics.frontier.bends import changes_cost_of_a_pass, is_number,
 from dllm_bench.metrics.frontier.bootstrap import Curve, CurveScores, Rate, measure_curves
 from dllm_bench.metrics.frontier.layout import CurveLayout, PanelLayout, Setting
 from dllm_bench.metrics.intervals import Estimate, Values
-from dllm_bench.metrics.likeness import Aspect, why_unlike
+from dllm_bench.metrics.likeness import OTHER_MODEL, Aspect, model_of, why_unlike
 from dllm_bench.metrics.measure import Source
 from dllm_bench.metrics.paired import common_keys, lines_of
 from dllm_bench.metrics.remarks import size_text
 from dllm_bench.metrics.run_data import RunData
 from dllm_bench.metrics.scores import CORRECT, item_means, scores_by_key
+from dllm_bench.metrics.tables.grid import ACROSS_MODELS
 from dllm_bench.metrics.timing import shared_timings
 from dllm_bench.store.folder import RunFolder
 from dllm_bench.words import counted, option_text
@@ -41,6 +42,8 @@ class Point:
     tps: float | None
     failures: int = 0  # the answers that the decoder failed, which are wrong and have no speed
     flops: float | None = None  # for each answer token; None if the runs lack the counts
+    # Seconds an answer and their ratio, by the measure's name, if the baseline is on another model.
+    across_models: dict[str, Estimate] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,10 @@ class PanelResult:
         return size_text(self.items, self.answers, len(self.layout.baseline_runs))
 
     @property
+    def compares_models(self) -> bool:
+        return bool(self.facts.get("baseline_source"))
+
+    @property
     def has_flops(self) -> bool:
         return any(point.flops for curve in self.curves for point in curve.points)
 
@@ -147,6 +154,7 @@ class SharedItems:
 
     def __init__(self, baseline: RunData, runs: list[RunData], knobs: list[str]) -> None:
         self._baseline = baseline
+        self.compares_models = len({model_of(run.manifest) for run in runs}) > 1
         self.keys = common_keys([scores_by_key(run, CORRECT) for run in runs])
         reasons = (why_unlike(baseline, run, Aspect.TIMES, knobs) for run in runs)
         self.why_untimed = next(filter(None, reasons), "")
@@ -207,7 +215,19 @@ class SharedItems:
             tps=speed(self._timed[id(run)], "tps") if self.timings else None,
             failures=sum(key in run.failed for key in self.keys),
             flops=speed(run, "flops_per_token") if self.has_flops([run]) else None,
+            across_models=self._across_models(run),
         )
+
+    def _across_models(self, run: RunData) -> dict[str, Estimate]:
+        if not (self.timings and self.compares_models):
+            return {}
+        ours, theirs = (self._timed[id(side)].samples for side in (run, self._baseline))
+        keys = common_keys([ours, theirs])
+        if not keys:
+            return {}
+        own, baseline = (ItemCounts([lines[key] for key in keys]) for lines in (ours, theirs))
+        found = {name: contrast(MEASURES[name], own, baseline=baseline) for name in ACROSS_MODELS}
+        return {name: value.estimate for name, value in found.items() if value}
 
     def curve(self, name: str, runs: list[RunData]) -> Curve:
         return Curve(
@@ -220,11 +240,16 @@ class SharedItems:
         )
 
 
-def facts_of(baseline: RunData, shared: SharedItems) -> dict[str, Any]:
-    conditions = baseline.manifest["identity"]["conditions"]
+def facts_of(baseline: RunData, runs: Collection[RunData], shared: SharedItems) -> dict[str, Any]:
+    """They are those of the curves' model, which need not be the baseline's."""
+    others = (run for run in runs if model_of(run.manifest) != model_of(baseline.manifest))
+    manifest = next(others, baseline).manifest
+    conditions = manifest["identity"]["conditions"]
+    baseline_source = baseline.manifest["config"]["model"]["source"]
     return {
         **{key: conditions[key] for key in ("protocol", "gen_length", "stop_at_eos", "dtype")},
-        "source": baseline.manifest["config"]["model"]["source"],
+        "source": manifest["config"]["model"]["source"],
+        "baseline_source": baseline_source if shared.compares_models else None,
         "device": " + ".join(sorted(shared.devices)),
     }
 
@@ -283,7 +308,7 @@ def measure_panel(layout: PanelLayout, folder: Path, tolerance: float) -> PanelR
     baseline = runs.get(tuple(layout.baseline_runs))
     if not baseline:
         return unmeasured
-    knobs = [f"decoder.{curve.knob}" for curve in layout.curves]
+    knobs = [OTHER_MODEL, *(f"decoder.{curve.knob}" for curve in layout.curves)]
     unlike = {}
     for paths, run in runs.items():
         reason = why_unlike(run, baseline, Aspect.SCORES, knobs)
@@ -326,7 +351,7 @@ def measure_panel(layout: PanelLayout, folder: Path, tolerance: float) -> PanelR
         items=shared.count(shared.keys),
         timed_items=shared.count(shared.timed_keys),
         side_by_side=shared.timings.is_in_turn if shared.timings else None,
-        facts=facts_of(baseline, shared),
+        facts=facts_of(baseline, runs.values(), shared),
         keys=frozenset(shared.keys),
         timed_keys=frozenset(shared.timed_keys),
         why_untimed=shared.why_untimed,

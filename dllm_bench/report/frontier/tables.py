@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from dllm_bench.metrics.behind import CellItems
+from dllm_bench.metrics.definitions import MEASURES
 from dllm_bench.metrics.frontier.results import CurveResult, PanelResult, Point
 from dllm_bench.metrics.intervals import interval_columns
 from dllm_bench.metrics.scores import CORRECT
+from dllm_bench.metrics.tables.grid import ACROSS_MODELS
 from dllm_bench.report.frontier import wording
 from dllm_bench.report.frontier.wording import METRICS
 from dllm_bench.report.tables.markup import Column, Lines, Marked, Table, estimate_text
 
-SETTING_HEADINGS = ("Decoder", "Setting", "Accuracy", "Accuracy change", "TPF")
+SETTING_HEADINGS = ("Decoder", "Setting", "Accuracy", "Accuracy change")
 
 
 def items_of(
@@ -59,16 +61,45 @@ def score_cell(panel: PanelResult, curve: CurveResult, metric: str) -> Lines:
     return [Marked.of(estimate_text(estimate, number_format) + marks, is_best, items)]
 
 
+def leading_measures(panel: PanelResult) -> list[str]:
+    """Two models' tokens differ, so seconds an answer come before the other speeds."""
+    return list(ACROSS_MODELS) if panel.compares_models and panel.timed_items else []
+
+
+def leading_cells(panel: PanelResult, curve: CurveResult, point: Point | None) -> list[Lines]:
+    def cell(name: str) -> Lines:
+        if not point or name not in point.across_models:
+            return []
+        text = estimate_text(point.across_models[name], MEASURES[name].number_format)
+        marks = speed_marks(panel, is_timed=True, has_failures=point.failures > 0)
+        return [Marked.of(text + marks, items=items_of(panel, curve, point, is_timed=True))]
+
+    return list(map(cell, leading_measures(panel)))
+
+
+def leading_columns(panel: PanelResult, point: Point | None) -> dict[str, float | None]:
+    columns: dict[str, float | None] = {}
+    for name in leading_measures(panel):
+        columns |= interval_columns(name, point.across_models.get(name) if point else None)
+    return columns
+
+
 def decoders_table(panel: PanelResult) -> Table:
     is_measured = {"matched_tps": panel.timed_items > 0, "matched_flops": panel.has_flops}
     metrics = [metric for metric in METRICS if is_measured.get(metric, True)]
     rows = [
-        [[curve.decoder], *(score_cell(panel, curve, metric) for metric in metrics)]
+        [
+            [curve.decoder],
+            *leading_cells(panel, curve, last_within(curve)),
+            *(score_cell(panel, curve, metric) for metric in metrics),
+        ]
         for curve in panel.curves
     ]
+    headings = [MEASURES[name].heading for name in leading_measures(panel)]
+    headings += [METRICS[metric][0] for metric in metrics]
     return Table(
         f"The frontier of {wording.title(panel)}",
-        [Column("Decoder", is_text=True), *(Column(METRICS[metric][0]) for metric in metrics)],
+        [Column("Decoder", is_text=True), *map(Column, headings)],
         [rows],
         wording.cautions(panel),
         protocol=wording.protocol(panel) if panel.baseline else "",
@@ -88,6 +119,7 @@ def settings_table(panel: PanelResult) -> Table:
             [wording.setting_text(curve, point.setting.value)],
             [Marked.of(estimate_text(point.accuracy, ".1f"), items=items)],
             ["baseline" if point.setting.runs == panel.layout.baseline_runs else change],
+            *leading_cells(panel, curve, point),
             speed(f"{point.tpf:.2f}", is_timed=False),
         ]
         if panel.timed_items:
@@ -96,7 +128,8 @@ def settings_table(panel: PanelResult) -> Table:
             cells.append(speed(f"{point.flops:.2e}", is_timed=False) if point.flops else [])
         return cells
 
-    headings = list(SETTING_HEADINGS)
+    leading = [MEASURES[name].heading for name in leading_measures(panel)]
+    headings = [*SETTING_HEADINGS, *leading, "TPF"]
     if panel.timed_items:
         headings.append("TPS")
     if panel.has_flops:
@@ -126,6 +159,7 @@ def decoder_records(panel: PanelResult) -> Iterator[dict[str, Any]]:
         point = last_within(curve)
         yield {
             **record,
+            **leading_columns(panel, point),
             **numbers,
             "reason": wording.reason(panel, curve),
             "tps_reason": wording.why_no_tps(panel),
@@ -156,6 +190,7 @@ def setting_records(panel: PanelResult) -> Iterator[dict[str, Any]]:
                 "value": point.setting.value,
                 **interval_columns("accuracy", point.accuracy),
                 **interval_columns("accuracy_change", point.change),
+                **leading_columns(panel, point),
                 "tpf": point.tpf,
                 "tps": point.tps,
                 "flops_per_token": point.flops,

@@ -6,7 +6,7 @@ from itertools import combinations
 
 from dllm_bench.metrics.frontier.bootstrap import CurveScores
 from dllm_bench.metrics.frontier.results import CurveResult, PanelResult
-from dllm_bench.report.tables.notes import stop_text, weights_text
+from dllm_bench.report.tables.notes import TWO_MODELS, stop_text, weights_text
 from dllm_bench.report.toys import TOY, is_toy
 from dllm_bench.words import counted, option_text
 
@@ -37,7 +37,10 @@ def setting_text(curve: CurveResult, value: object) -> str:
 
 def weights(panel: PanelResult) -> str:
     source, dtype, device = (panel.facts[key] for key in ("source", "dtype", "device"))
-    return f"Weights: {weights_text(source)} in {dtype}, on {device}."
+    models = weights_text(source)
+    if panel.compares_models:
+        models += f", and for the baseline {weights_text(panel.facts['baseline_source'])},"
+    return f"Weights: {models} in {dtype}, on {device}."
 
 
 def provenance(panel: PanelResult) -> str:
@@ -117,10 +120,15 @@ def cautions(panel: PanelResult) -> list[str]:
         notes.append(f"The runs have only {panel.answers} of the {wanted} in common.")
     if panel.baseline.accuracy.value <= panel.tolerance:
         notes.append("The baseline's accuracy is so low that every setting matches it.")
+    if panel.compares_models:
+        notes.append(TWO_MODELS)
+        notes.append(
+            "A decoder's seconds are those of its fastest setting that keeps the accuracy."
+        )
     if panel.side_by_side is False:
         notes.append(
             "‡ The runs were not timed side by side, so TPS includes any drift in the machine's "
-            "speed. The same command times them in turn."
+            "speed. The same command times them in turn, if their models fit in memory together."
         )
     elif 0 < panel.timed_items < panel.items:
         timed = counted(panel.timed_items, "item")
