@@ -11,6 +11,7 @@ defaults:
 gen_length: 256
 stop_at_eos: false
 batch_size: 1
+full_batch: false  # true: keep the batch full to the last item, and report on scaling
 seed: 0
 data_seed: null  # of the items and shots; null: the seed
 limit: null

@@ -128,7 +128,8 @@ class SweepPoint:
         needed = self._decoder_class.model_kinds
         if self._kind is None or self._kind in needed:
             return None
-        return wrong_pair(self.names["decoder"], needed, self.names["model"], self._kind)
+        reason = self._decoder_class.kinds_reason
+        return wrong_pair(self.names["decoder"], needed, self.names["model"], self._kind, reason)
 
     @cached_property
     def keys(self) -> set[str]:
@@ -171,8 +172,7 @@ class SweepPoint:
         if self._must_drop_cache(model, decoder):
             decoder = self._build("decoder", BaseDecoder, cache="none")
             changed["decoder.cache"] = "none"  # which names the run in every table
-        if isinstance(decoder, Decoder):
-            decoder.check_length(settings.gen_length)
+        decoder.check_length(settings.gen_length)
         task = self.task(settings.data_root)
         changed |= self._changed("task", task)
         names = {group: self.names[group] for group in GROUPS if group != "judge"}
@@ -220,10 +220,10 @@ class SweepPoint:
             return self._on_model(self.baseline_model).baseline()
         shared = {
             key: value
-            for key, value in self.given.items()
+            for key, value in self._user_values.items()
             if key in SAMPLING_KEYS or not key.startswith("decoder.")
         }
-        return SweepPoint(self.names | shared | {"decoder": self._values["baseline"]})
+        return SweepPoint(shared | self.names | {"decoder": self._values["baseline"]})
 
     def _on_model(self, model: str) -> "SweepPoint":
         """Another model gets this point's prompts, length and hardware, and its own decoder."""

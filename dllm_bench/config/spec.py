@@ -20,6 +20,7 @@ class RunSettings(EngineSettings):
     data_seed: int | None = Field(None, ge=0)
     baseline: str
     baseline_model: str | None = Field(None, min_length=1)  # None: the run's own model
+    full_batch: bool = False  # whether repeated prompts keep the batch full to the last item
     trace_items: int | None = Field(ge=0)
     data_root: str | None
     output_dir: str = Field(min_length=1)

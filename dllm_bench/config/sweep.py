@@ -74,6 +74,17 @@ def without_wrong_pairs(points: list[SweepPoint]) -> list[SweepPoint]:
     return working
 
 
+def runs_at(point: SweepPoint) -> list[RunSpec]:
+    """A run with a full batch is there to be compared, so its model's baseline comes before it."""
+    spec = point.resolve()
+    if not spec.settings.full_batch:
+        return [spec]
+    own = point.with_values({"baseline_model": None}).baseline()
+    if own.pair_fault():  # `baseline` names the other model's decoder
+        return [spec]
+    return [own.with_values({"baseline_model": point.baseline_model}).resolve(), spec]
+
+
 def with_other_baselines(specs: list[RunSpec]) -> list[RunSpec]:
     """Adds the runs on `baseline_model`. Where the sweep names such a run too, it is done once."""
 
@@ -88,7 +99,7 @@ def with_other_baselines(specs: list[RunSpec]) -> list[RunSpec]:
 def distinct_runs(points: list[SweepPoint]) -> list[RunSpec]:
     """The runs of one model are kept together, so that it is loaded once."""
     by_model: dict[ModelSpec, dict[str, RunSpec]] = {}
-    for spec in with_other_baselines([point.resolve() for point in points]):
+    for spec in with_other_baselines([spec for point in points for spec in runs_at(point)]):
         by_model.setdefault(spec.model, {})[json.dumps([spec.names, spec.to_config()])] = spec
     return [spec for specs in by_model.values() for spec in specs.values()]
 

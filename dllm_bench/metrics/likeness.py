@@ -62,6 +62,10 @@ def items_seed(manifest: dict[str, Any]) -> int:
     return conditions.get("data_seed", conditions["seed"])
 
 
+def has_full_batch(manifest: dict[str, Any]) -> bool:
+    return "full_batch" in manifest["identity"]
+
+
 def flat_conditions(manifest: dict[str, Any]) -> dict[str, Any]:
     """The conditions of a run's identity as one flat dict, without the seeds."""
     conditions = dict(manifest["identity"]["conditions"])
@@ -102,7 +106,8 @@ def unlike_keys(
     ours = flat_conditions(first)
     theirs = flat_conditions(second)
     if "imported" in first or "imported" in second:  # nothing else is known of its answers
-        return [key for key in ("model", "task", "data_hash") if ours[key] != theirs[key]]
+        known = [key for key in ("model", "task", "data_hash") if key not in ignoring]
+        return [key for key in known if ours[key] != theirs[key]]
     # Two protocols that set the same values give the same answers.
     keys = [key for key in ours | theirs if key != "protocol" and ours.get(key) != theirs.get(key)]
     if OTHER_MODEL in ignoring and model_of(first) != model_of(second):
@@ -178,7 +183,8 @@ def setup_differences(ours: Setup, theirs: Setup) -> str:
 
 
 def unlike_timing(run: RunData, other: RunData) -> str | None:
-    if not (run.is_timed and other.is_timed):
+    are_full = has_full_batch(run.manifest) and has_full_batch(other.manifest)
+    if not (are_full or (run.is_timed and other.is_timed)):
         return "Times are compared only between runs that decode one item at a time."
     if not run.setup or not other.setup:
         return None

@@ -14,10 +14,14 @@ from dllm_bench.hashing import digest
 from dllm_bench.metrics.traces import trace_counts
 from dllm_bench.models.devices.hardware import devices_name
 from dllm_bench.models.model import Model
+from dllm_bench.runs.full_batch import Fillers, check_context
+from dllm_bench.runs.memory import MemoryMeter
 from dllm_bench.runs.run_plan import router_hashes
 from dllm_bench.runs.work import Items
 from dllm_bench.store.jsonl import Line
 from dllm_bench.user_code import code_hash, would_import_edited_code
+
+PEAK_MEMORY = "peak_memory_bytes"
 
 
 class Key(NamedTuple):
@@ -73,6 +77,8 @@ class PlannedDecoder:
     model: int  # its place among the work's models
     code_hash: str | None
     router_hashes: dict[str, str]
+    weight_bytes: int
+    starts_afresh: bool  # see MemoryMeter
 
     def engine(self, model: Model, trace: bool) -> Engine:
         """A worker reads the decoder's files later than the planner did, so they are checked."""
@@ -97,30 +103,59 @@ class DecodingWork:
 
 
 class DecodingSession:
+    """It works on its oldest item's run, so timed runs take turns in the order of their items."""
+
     def __init__(self, work: DecodingWork, models: tuple[Model, ...]) -> None:
         self._work = work
         self._models = [models[planned.model] for planned in work.decoders]  # one for each run
         self._device = devices_name(models[0].devices)
-        self._engines: dict[tuple[int, bool], Engine] = {}
-        self._unfinished: dict[Key, None] = {}
+        self._engines: dict[tuple[int, bool], Engine] = {}  # by the run, and whether it traces
+        self._meters: dict[int, MemoryMeter] = {}  # only the run that has the turn has one
+        self._held: dict[Key, Prompt] = {}
+        self._started: set[Key] = set()  # the held items that an engine has
+        self._fillers = Fillers()
 
     def step(self, items: Items) -> Items:
+        self._held |= cast(dict[Key, Prompt], items)
+        oldest = next(iter(self._held))
+        results = self._start_items(oldest) or self._advance(oldest)
+        for key in cast(dict[Key, object], results):
+            del self._held[key]
+            self._started.discard(key)
+        return results
+
+    def _start_items(self, oldest: Key) -> Items:
+        """Starts the held items that share an engine with the oldest. Returns those refused."""
         refused: Items = {}
-        for key, prompt in cast(dict[Key, Prompt], items).items():
-            try:
-                self._engine(key, prompt).add(prompt)
-            except BenchError as error:  # one decoder's fault, which must not stop the others
-                refused[key] = error
-            else:
-                self._unfinished[key] = None
-        return refused or self._advance(next(iter(self._unfinished)))
+        for key, prompt in self._held.items():
+            if key not in self._started and key[:2] == oldest[:2]:
+                try:
+                    self._take_turn(key)
+                    self._engine(key, prompt).add(prompt)
+                except BenchError as error:  # one decoder's fault, which must not stop the others
+                    refused[key] = error
+                else:
+                    self._started.add(key)
+        return refused
+
+    def _take_turn(self, key: Key) -> None:
+        if key.is_traced or key.run in self._meters:
+            return
+        is_first_turn = (key.run, False) not in self._engines
+        starts_afresh = is_first_turn and self._work.decoders[key.run].starts_afresh
+        self._meters = {key.run: MemoryMeter(self._models[key.run], starts_afresh)}
 
     def _advance(self, oldest: Key) -> Items:
-        results: Items = {}
         engine = self._engines[oldest.run, oldest.is_traced]
-        for prompt, outcome in engine.advance():
+        settings = self._work.decoders[oldest.run].settings
+        if settings.full_batch and not oldest.is_traced:
+            prompts = [prompt for key, prompt in self._held.items() if key in self._started]
+            finished = self._fillers.advance(engine, prompts, settings.batch_size)
+        else:
+            finished = engine.advance()
+        results: Items = {}
+        for prompt, outcome in finished:
             key = oldest._replace(id=prompt.id)
-            del self._unfinished[key]
             if isinstance(outcome, BenchError):
                 results[key] = outcome
             elif key.is_traced:
@@ -136,13 +171,19 @@ class DecodingSession:
             sample["fallbacks"] = list(runner.fallbacks)
         if engine.fallbacks:
             sample["halvings"] = list(engine.fallbacks)
+        rise = self._meters[key.run].rise()
+        if rise is not None:
+            sample[PEAK_MEMORY] = self._work.decoders[key.run].weight_bytes + rise
         return sample
 
     def _engine(self, key: Key, prompt: Prompt) -> Engine:
+        planned = self._work.decoders[key.run]
+        model = self._models[key.run]
+        if planned.settings.full_batch:
+            check_context(model.card, prompt, planned.settings.gen_length)
         engine_key = (key.run, key.is_traced)
         if engine_key not in self._engines:
-            planned = self._work.decoders[key.run]
-            self._engines[engine_key] = planned.engine(self._models[key.run], key.is_traced)
+            self._engines[engine_key] = planned.engine(model, key.is_traced)
             if not key.is_traced:
                 self._engines[engine_key].warm_up(prompt)
         return self._engines[engine_key]

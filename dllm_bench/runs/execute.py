@@ -150,7 +150,9 @@ class Runner:
             self._workers.judge.note_timing(bool(self._timed_groups))
             finish = partial(self._finish, plans, group, is_remote)
             work = group.work(loaders_of(plans))
-            yield Assignment(work, group, group.store, finish, keeps_idle_models=self._is_round)
+            # A run that looks for the largest batch needs all the memory.
+            keeps_idle_models = self._is_round and not plans[0].spec.settings.full_batch
+            yield Assignment(work, group, group.store, finish, keeps_idle_models)
 
     def _open(self, plan: RunPlan) -> OpenRun | None:
         earlier = manifest_if_graded(plan.path)

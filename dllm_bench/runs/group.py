@@ -13,8 +13,10 @@ from dllm_bench.metrics.timing import stalled_keys
 from dllm_bench.models.static.runner import warn_once
 from dllm_bench.progress import Progress
 from dllm_bench.runs.decoding import DecodingWork, Key, PlannedDecoder, TraceRecord
+from dllm_bench.runs.full_batch import TooLargeError
 from dllm_bench.runs.manifest import release
 from dllm_bench.runs.open_run import OpenRun, Share
+from dllm_bench.runs.pool import weight_bytes
 from dllm_bench.runs.turns import items_to_time_again, prompts_by_model, stored_baselines
 from dllm_bench.runs.work import Items, Loaders
 from dllm_bench.store.folder import ERRORS, SAMPLES, TRACES
@@ -30,6 +32,8 @@ def error_line(id: str, error: BenchError) -> Line:
     line = {"id": id, "error": str(error), "by_decoder": False, "traceback": None}
     if isinstance(error, DecodeError):
         line |= {"by_decoder": error.by_decoder, "traceback": error.traceback}
+    if isinstance(error, TooLargeError):
+        line["too_large"] = True
     return line
 
 
@@ -90,6 +94,9 @@ class RunGroup:
                 loaders.index(run.plan.loader),
                 run.plan.identity["decoder_code"],
                 run.plan.identity["routers"],
+                weight_bytes(run.plan.loader),
+                # Timed runs share their graphs, so only a new run may cost the others theirs.
+                starts_afresh=run.is_new or not run.plan.identity["timed"],
             )
             for run in self._members
         ]
@@ -237,7 +244,7 @@ class RunGroup:
 
     def _stamped(self, run: OpenRun, key: Key, sample: object) -> Line:
         stamp = {"release": release(), "kernels": run.plan.loader.placement.kernels}
-        if run.plan.identity["timed"]:
+        if run.plan.identity["timed"] or run.plan.spec.settings.full_batch:
             stamp["timing_id"] = self._new_turns.get(key, self._timing_id)
         return cast(Line, sample) | stamp
 

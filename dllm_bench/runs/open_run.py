@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 
 from dllm_bench.engine.results import Prompt
-from dllm_bench.runs.decoding import prompt_hash
+from dllm_bench.runs.decoding import PEAK_MEMORY, prompt_hash
 from dllm_bench.runs.manifest import manifest_for
 from dllm_bench.runs.run_plan import RunPlan
 from dllm_bench.store.folder import ITEMS, SAMPLES, TIMINGS, TRACES
@@ -50,6 +50,7 @@ class OpenRun:
             if self.prompts or share.traces:
                 self._record_plan()
             self.undecoded = self._missing(self.prompts, SAMPLES)
+            self.is_new = 0 < len(self.prompts) == len(self.undecoded)
             self.untraced = self._missing(plan.prompts[: share.traces], TRACES)
             self.close = stack.pop_all().close
 
@@ -77,7 +78,9 @@ class OpenRun:
             *(again["id"], self.plan.spec.label, before["seconds"], again["seconds"]),
         )
         discarded = [*before.get("discarded_seconds", []), slower["seconds"]]
-        return faster | {"discarded_seconds": discarded}
+        # The first timing may be the one that built the run's caches.
+        peak = {PEAK_MEMORY: before[PEAK_MEMORY]} if PEAK_MEMORY in before else {}
+        return faster | peak | {"discarded_seconds": discarded}
 
     def _record_plan(self) -> None:
         writer = self.writer

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dllm_bench.config.building import to_config
 from dllm_bench.config.groups import is_checkpoint
-from dllm_bench.config.pairs import check_kind
+from dllm_bench.config.pairs import check_block_length, check_kind
 from dllm_bench.config.spec import RunSpec
 from dllm_bench.engine.pairing import check_pair
 from dllm_bench.engine.results import Prompt
@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 def check_run(spec: RunSpec, card: ModelCard) -> None:
     check_kind(spec.decoder, card.kind)
+    check_block_length(spec, card)
     check_pair(card, spec.decoder, spec.settings)
 
 
@@ -57,9 +58,11 @@ class Planner:
             self._prompts[key] = [
                 Prompt(item.id, card.codec.encode(item.prompt)) for item in selection.items
             ]
+        # In a sweep over sizes, a length that does not fit is marked, and stops no other run.
+        length = 0 if spec.settings.full_batch else spec.settings.gen_length
         for prompt in self._prompts[key]:
             what = f"The prompt of {spec.names['task']} item {prompt.id}"
-            card.check_fit(prompt.token_ids, spec.settings.gen_length, what)
+            card.check_fit(prompt.token_ids, length, what)
         return self._prompts[key]
 
     def plan(self, spec: RunSpec) -> RunPlan:

@@ -79,18 +79,21 @@ class RunPlan:
         # The routers' weights are hashed below, so their path is left out.
         applied = spec.decoder.options_for(self.loader.card.kind) - spec.decoder.location_options
         options = {"_target_": to_config(spec.decoder)["_target_"]}
-        options |= spec.decoder.model_dump(mode="json", include=applied)
+        algorithm = spec.decoder.for_model(self.loader.card)  # with the checkpoint's block length
+        options |= algorithm.model_dump(mode="json", include=applied)
         identity = {
             "conditions": (self.stored_conditions or self._conditions()) | self._seeds(),
             "decoder": spec.names["decoder"],
             "decoder_options": options,
-            "decoder_version": spec.decoder.version,
+            "decoder_version": algorithm.version,
             "decoder_code": code_hash(type(spec.decoder)),
             "routers": router_hashes(spec.decoder, self.loader.card, settings),
             "timed": settings.batch_size == 1,
         }
         if settings.batch_size > 1 and not spec.is_accuracy_run:
             identity["batch_size"] = settings.batch_size
+        if settings.full_batch:
+            identity["full_batch"] = True
         return identity
 
     @property

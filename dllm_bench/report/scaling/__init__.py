@@ -1,0 +1,1 @@
+"""The report on runs with a full batch: their table, figures and findings."""
