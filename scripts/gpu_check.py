@@ -46,6 +46,7 @@ def steps_for(device: str) -> list[Step]:
     return [
         Step("LLaDA-8B", benchmark("llada", device, 3)),
         Step("CUDA tests", [*PYTEST, "-m", "cuda", "-n", "4"]),
+        Step("Qwen2.5-7B", benchmark("qwen", device, 3)),
         Step("DiffusionGemma", benchmark("diffusion_gemma", device, 2)),
         Step("Dream-7B", benchmark("dream", device, 3)),
     ]

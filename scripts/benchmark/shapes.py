@@ -6,12 +6,14 @@ from typing import Any
 import torch
 
 from dllm_bench.api import load_model
-from dllm_bench.models.model import MaskedModel, UniformModel
+from dllm_bench.models.card import AutoregressiveCard
+from dllm_bench.models.model import BlockCausalModel, MaskedModel, UniformModel
 from dllm_bench.models.networks import onednn
 from dllm_bench.models.networks.transformer import Architecture, Transformer
 
 LLADA = Architecture(126_464, 4096, 32, 32, 32, 12_288, False, rope_theta=5e5, norm_eps=1e-5)
 DREAM = Architecture(152_064, 3584, 28, 28, 4, 18_944, True, rope_theta=1e6, norm_eps=1e-6)
+QWEN = DREAM  # Dream-7B is Qwen2.5-7B, trained further
 EIGHTH = replace(LLADA, vocabulary=15_808, width=512, heads=4, kv_heads=4, ffn_width=1536)
 GEMMA_CANVAS = 256
 GEMMA_VOCABULARY = 262_144
@@ -53,6 +55,15 @@ def random_masked(
         onednn.pack(network)
     card = replace(tiny.card, vocabulary=shape.vocabulary, shift=int(shape == DREAM))
     return MaskedModel(card, (device,), dtype, network)
+
+
+def random_autoregressive(
+    shape: Architecture, device: torch.device, dtype: torch.dtype
+) -> BlockCausalModel:
+    """On the plain path, with the tiny model's tokenizer and end tokens."""
+    tiny = load_model("tiny_masked", "cpu").card
+    card = AutoregressiveCard(tiny.checkpoint, tiny.codec, shape.vocabulary, tiny.end_ids, 32_768)
+    return BlockCausalModel(card, (device,), dtype, random_network(shape, device, dtype))
 
 
 def gemma_config(**changes: Any) -> Any:

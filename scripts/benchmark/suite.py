@@ -16,7 +16,7 @@ from dllm_bench.models.devices.hardware import choose_device, device_name, total
 from dllm_bench.models.model import UniformModel
 from dllm_bench.models.networks import onednn
 from dllm_bench.models.networks.transformer import Architecture
-from scripts.benchmark import counts, gemma, scaling, shapes, targets
+from scripts.benchmark import autoregressive, counts, gemma, scaling, shapes, targets
 from scripts.benchmark.masked import Workload
 from scripts.benchmark.timing import Timer, peak_bytes
 from scripts.benchmark.tiny import tiny_tasks
@@ -54,6 +54,14 @@ def full_masked(name: str, shape: Architecture, timer: Timer) -> Iterator[str]:
     return Workload(f"{name}, bf16", shape, timer, gen_length=512, is_static=True).sections()
 
 
+def full_autoregressive(timer: Timer) -> Iterator[str]:
+    if timer.device.type != "cuda":
+        return iter(["Qwen2.5-7B needs a GPU.\n"])
+    return autoregressive.one_token_passes(
+        "Qwen2.5-7B, bf16", shapes.QWEN, timer, torch.bfloat16, 1000
+    )
+
+
 def full_gemma(timer: Timer) -> Iterator[str]:
     if timer.device.type != "cuda" or total_memory(timer.device) < GEMMA_BYTES:
         yield "DiffusionGemma needs a GPU with 64 GB.\n"
@@ -74,6 +82,7 @@ def small(timer: Timer) -> Iterator[str]:
     """The code of the full sizes, on models so small that its times mean nothing."""
     shape = replace(shapes.EIGHTH, layers=2, width=64, ffn_width=32, vocabulary=400)
     yield from Workload("Small", shape, timer, 4, 64, torch.float32, is_static=True).sections()
+    yield from autoregressive.one_token_passes("Small", shape, timer, torch.float32, 4)
     model = cast(UniformModel, load_model("tiny_gemma", timer.device, kernels="plain"))
     yield gemma.both_paths("tiny_gemma", model, [9, 8], timer)
 
@@ -81,11 +90,13 @@ def small(timer: Timer) -> Iterator[str]:
 ON_A_GPU: dict[str, Callable[[Timer], Iterator[str]]] = {
     "llada": partial(full_masked, "LLaDA-8B", shapes.LLADA),
     "dream": partial(full_masked, "Dream-7B", shapes.DREAM),
+    "qwen": full_autoregressive,
     "diffusion_gemma": full_gemma,
 }
 PARTS: dict[str, Callable[[Timer], Iterator[str]]] = {
     "eighth": eighth,
     "tiny": tiny,
+    "autoregressive": autoregressive.against_transformers,
     "gemma": native,
     "targets": lambda timer: targets.sections(timer.rounds),
     "counts": lambda _: counts.real_sizes(),
