@@ -115,8 +115,8 @@ class OneTokenGroup:
 
     def attend(self, layer: Layer, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         index = layer.index
-        fresh = torch.stack([keys[self.keys], values[self.keys]], dim=1)
-        torch._foreach_copy_([columns[index] for columns in self._new_columns], fresh.unbind())
+        fresh = torch.stack([keys[self.keys], values[self.keys]], dim=1).unbind()
+        torch._foreach_copy_([columns[index] for columns in self._new_columns], fresh)
         # The heads that share a key head become its queries, so that its keys are read once.
         shape = layer.shape
         grouped = queries[self.queries].view(len(fresh), 1, shape.kv_heads, -1, shape.head_width)

@@ -61,7 +61,7 @@ class Layer(nn.Module):
         """Queries, keys and values, each (rows, heads, head width)."""
         shape = self.shape
         qkv = self.qkv.forward(self.normalised(hidden, self.attention_norm))
-        heads = qkv.unflatten(1, (-1, shape.head_width))
+        heads = qkv.view(-1, shape.heads + 2 * shape.kv_heads, shape.head_width)
         sizes = [shape.heads + shape.kv_heads, shape.kv_heads]
         queries_and_keys, values = heads.split_with_sizes(sizes, dim=1)
         return *self.rotated(queries_and_keys, rotary), values

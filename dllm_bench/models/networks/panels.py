@@ -15,7 +15,7 @@ from dllm_bench.models.networks.onednn import PairedLayer, paired_rows
 from dllm_bench.models.networks.transformer import Transformer
 
 PANEL = 32  # outputs
-MAX_BAG_ROWS = 2  # with more, a matrix product is faster
+MAX_BAG_ROWS = 3  # with more, a matrix product is faster
 
 
 def is_usable(dtype: torch.dtype) -> bool:
@@ -24,11 +24,16 @@ def is_usable(dtype: torch.dtype) -> bool:
 
 
 @cache
-def bags(panels: int, inputs: int, rows: int) -> tuple[Tensor, Tensor]:
+def bags(panels: int, rows: int, inputs: int) -> tuple[Tensor, Tensor]:
     """The indices and offsets that make one bag of each panel, for each row."""
     lines = torch.arange(panels * inputs, dtype=torch.int32).view(panels, 1, inputs)
     indices = lines.repeat(1, rows, 1).flatten()
     return indices, torch.arange(0, len(indices) + 1, inputs, dtype=torch.int32)
+
+
+def side_by_side(by_panel: Tensor) -> Tensor:
+    """From (panels, rows, outputs of a panel) to (rows, outputs)."""
+    return by_panel.transpose(0, 1).flatten(1)
 
 
 class PanelProduct(nn.Module):
@@ -41,29 +46,29 @@ class PanelProduct(nn.Module):
         self._bias = None if bias is None else bias.detach()
 
     def forward(self, rows: Tensor) -> Tensor:
-        count, inputs = rows.shape
-        panels = self.panels.shape[0]
-        for_each_panel = rows.expand(panels, count, inputs)
-        if count > MAX_BAG_ROWS:
-            by_panel = torch.bmm(for_each_panel, self.panels)
+        count = rows.shape[0]
+        if count == 1:
+            product = self._weighted_sums(rows).view(1, -1)
+        elif count <= MAX_BAG_ROWS:
+            product = side_by_side(self._weighted_sums(rows).view(-1, count, PANEL))
         else:
-            # A row's product is a weighted sum of a panel's lines. The kernel for that reads at the
-            # memory's speed, while MKL's product of a matrix and a vector uses one thread on AMD.
-            indices, offsets = bags(panels, inputs, count)
-            by_panel = functional.embedding_bag(
-                indices,
-                self._lines,
-                offsets,
-                mode="sum",
-                per_sample_weights=for_each_panel.reshape(-1),
-                include_last_offset=True,
-            )
-        if count > 1:
-            by_panel = by_panel.view(panels, count, PANEL).transpose(0, 1)
-        product = by_panel.reshape(count, -1)
+            product = side_by_side(rows.expand(len(self.panels), -1, -1).bmm(self.panels))
         if self._outputs % PANEL:
             product = product[:, : self._outputs]
         return product if self._bias is None else product.add_(self._bias)
+
+    def _weighted_sums(self, rows: Tensor) -> Tensor:
+        """A row's product with a panel is a weighted sum of the panel's lines.
+
+        The kernel for that reads at the memory's speed on every thread, while MKL's product of a
+        matrix and a vector uses one thread on AMD's processors.
+        """
+        panels = self.panels.shape[0]
+        indices, offsets = bags(panels, *rows.shape)
+        weights = rows.expand(panels, -1, -1).flatten()
+        return torch.embedding_bag(
+            self._lines, indices, offsets, per_sample_weights=weights, include_last_offset=True
+        )[0]
 
 
 class PanelEmbedding(nn.Module):
@@ -83,13 +88,26 @@ class PanelEmbedding(nn.Module):
 
 
 class PanelLayer(PairedLayer):
+    """In a one-token pass, every call of an operator costs time, so there are few.
+
+    A norm's gains, and the root of its width, are part of the product that follows it.
+    """
+
     def __init__(self, plain: Layer) -> None:
         super().__init__(plain)
-        bias = paired_rows(plain.qkv.bias, plain.shape) if plain.shape.qkv_bias else None
-        self.qkv = PanelProduct(paired_rows(plain.qkv.weight, plain.shape), bias)
+        shape = plain.shape
+        root = shape.width**0.5
+        self._least_length = torch.tensor(root * shape.norm_eps**0.5)
+        qkv = paired_rows(plain.qkv.weight, shape) * (root * plain.attention_norm.weight)
+        bias = paired_rows(plain.qkv.bias, shape) if shape.qkv_bias else None
+        self.qkv = PanelProduct(qkv, bias)
         self._out = PanelProduct(plain.attention_out.weight)
-        self._gate_up = PanelProduct(plain.gate_up.weight)
+        self._gate_up = PanelProduct(plain.gate_up.weight * (root * plain.ffn_norm.weight))
         self._down = PanelProduct(plain.down.weight)
+
+    def normalised(self, hidden: Tensor, norm: nn.RMSNorm) -> Tensor:
+        length = torch.linalg.vector_norm(hidden, dim=1, keepdim=True)
+        return hidden / length.hypot_(self._least_length)
 
     def feed_forward(self, hidden: Tensor, mixed: Tensor) -> Tensor:
         hidden = self._out.forward(mixed).add_(hidden)
