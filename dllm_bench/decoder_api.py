@@ -22,11 +22,12 @@ from dllm_bench.engine.decoder import (
 from dllm_bench.engine.masked.canvas import Canvas
 from dllm_bench.engine.masked.device_rows import DeviceRows
 from dllm_bench.engine.masked.prediction import Prediction
-from dllm_bench.engine.masked.request import BlindShadows, Request, Tokens
+from dllm_bench.engine.masked.request import Attention, BlindShadows, Recompute, Request, Tokens
 from dllm_bench.engine.uniform.canvas import Block, BlockCanvas, BlockPrediction, Denoising
 from dllm_bench.errors import ConfigError
 
 if TYPE_CHECKING:
+    from dllm_bench.engine.masked.attention import AttentionWeights, Layers
     from dllm_bench.models.card import ModelCard
     from dllm_bench.models.model import MaskedModel
     from dllm_bench.routers.inference import block_selector, confidence_filter, position_selector
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "FROM_CHECKPOINT",
+    "Attention",
+    "AttentionWeights",
     "BaseDecoder",
     "Batched",
     "BlindShadows",
@@ -54,10 +57,12 @@ __all__ = [
     "Flags",
     "Floats",
     "Integers",
+    "Layers",
     "MaskedModel",
     "ModelCard",
     "Prediction",
     "PublishedFilter",
+    "Recompute",
     "Request",
     "Tokens",
     "block_selector",
@@ -68,6 +73,8 @@ __all__ = [
 ]
 # These need torch, so they are imported on first use.
 LATE = {
+    "AttentionWeights": "engine.masked.attention",
+    "Layers": "engine.masked.attention",
     "ModelCard": "models.card",
     "MaskedModel": "models.model",
     "PublishedFilter": "routers.published_filter",

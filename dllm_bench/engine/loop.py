@@ -163,7 +163,6 @@ class Engine:
         return self._take_ended(failures)
 
     def _take_ended(self, failures: dict[Sequence, DecodeError]) -> list[Finished]:
-        path = self._model.runner.path if self._model.runner else None
         ended = [each for each in self._active if each.is_done or each in failures]
         self._active = [each for each in self._active if each not in ended]
         finished: list[Finished] = []
@@ -172,8 +171,15 @@ class Engine:
             if sequence in failures:
                 finished.append((sequence.prompt, failures[sequence]))
             else:
-                finished.append((sequence.prompt, sequence.result(path, self._capacity)))
+                result = sequence.result(self._path_of(sequence), self._capacity)
+                finished.append((sequence.prompt, result))
         return finished
+
+    def _path_of(self, sequence: Sequence) -> str | None:
+        runner = self._model.runner
+        if runner is None:
+            return None
+        return runner.path_without_graphs if sequence.has_left_graphs else runner.path
 
     def _can_start_again(self, error: Exception, batch: int) -> bool:
         """Only a lack of memory halves the batch. The model may also have left its static pass."""

@@ -69,6 +69,7 @@ class Sequence(ABC):
         self._stops_at_eos = stop_at_eos or decoder.stops_at_eos
         self.tracer = Tracer(canvas.max_length) if trace else None
         self.is_done = False
+        self.has_left_graphs = False  # whether a CUDA graph could not serve one of its requests
         self._decoding: Any = None  # the decoder's generator
         self._turn = Turn(decoder.max_seconds_between_passes)
         self.seconds = 0.0

@@ -56,6 +56,12 @@ class MaskedModel(Model):
     card: MaskedCard
     network: Network
 
+    @property
+    def layers(self) -> int:
+        """0 if the network's layers are closed to decoders."""
+        shape = getattr(self.network, "shape", None)
+        return shape.layers if shape else 0
+
     @cached_property
     def flops(self) -> SegmentFlops:
         return getattr(self.network, "flops", uncounted)

@@ -33,6 +33,9 @@ class Extent(NamedTuple):
     """The indices that a pass runs."""
 
     start: int
+    needed: (
+        int  # the request itself needs those from here on; the others bring the cache up to date
+    )
     fork: int  # those before it are stored; from here on, each candidate has a branch of its own
     stop: int
 
@@ -55,7 +58,7 @@ class BlockCausalPlanner(Planner):
             self.cache_length = self._offset + canvas.max_length
             self._cache = model.network.new_cache(self.cache_length)
 
-    def plan(self, request: Request) -> PassPlan:
+    def _plan(self, request: Request) -> PassPlan:
         refused = request.options() & REFUSED_OPTIONS
         if refused:
             names = " and ".join(f"`{option}`" for option in sorted(refused))
@@ -65,7 +68,7 @@ class BlockCausalPlanner(Planner):
             )
         whole = self._whole()
         self._extent = self._extent_of(request, whole)
-        is_prefill = self._is_first_request and self._plan_prefill(request, whole)
+        is_prefill = self._is_first_request and self._plan_prefill(whole)
         self._is_first_request = False
         if request.window is not None:
             self._check_window(request)
@@ -76,9 +79,9 @@ class BlockCausalPlanner(Planner):
                 "no mask token"
             )
         if self._cache is not None:
-            start, fork, _ = self._extent
-            self._exact_tokens = whole[: fork if request.window is None else start]
-            self._stored_stop = fork
+            extent = self._extent
+            self._exact_tokens = whole[: extent.fork if request.window is None else extent.start]
+            self._stored_stop = extent.fork
         return plan._replace(kind="prefill") if is_prefill else plan
 
     def release(self) -> None:
@@ -92,6 +95,9 @@ class BlockCausalPlanner(Planner):
         shifted = self._offset - self._canvas.shift
         first = shifted + int(request.positions[0])
         last = shifted + int(request.positions[-1])
+        if request.attention and request.attention.queries is not None:
+            first = min(first, self._offset + int(request.attention.queries[0]))
+            last = max(last, self._offset + int(request.attention.queries[-1]))
         stop = min(len(whole), self._block_start(last) + self._block_length)
         fork = stop
         if request.candidates is not None:
@@ -105,7 +111,12 @@ class BlockCausalPlanner(Planner):
         if fork < stop:
             fork = self._block_start(fork)
         first_change = common_length(self._exact_tokens, whole)
-        return Extent(self._block_start(min(first, fork, first_change)), fork, stop)
+        needed = self._block_start(min(first, fork))
+        return Extent(min(needed, self._block_start(first_change)), needed, fork, stop)
+
+    def _keys(self, request: Request) -> tuple[Integers, Integers]:
+        seen = self._seen(request, self._extent.stop)
+        return seen, seen
 
     def _seen(self, request: Request, stop: int) -> Integers:
         """The indices before `stop` that take part in the pass."""
@@ -114,25 +125,24 @@ class BlockCausalPlanner(Planner):
         kept = np.union1d(self._kept(request.only), self._outputs(request.positions))
         return kept[kept < stop]
 
-    def _plan_prefill(self, request: Request, whole: Integers) -> bool:
+    def _plan_prefill(self, whole: Integers) -> bool:
         """Takes the prompt's whole blocks out of the first pass, or says that it is the prefill.
 
         It is if a shifted model's prompt ends with a block, and only the next token is wanted.
         """
-        _, fork, stop = self._extent
+        _, needed, fork, stop = self._extent
         if fork == stop == self._offset and self._block_length > 1:
             return True
-        first_output = int(self._outputs(request.positions)[0])
-        prefilled = self._block_start(min(self._offset, first_output, fork))
+        prefilled = min(self._block_start(self._offset), needed)
         if self._cache is not None and prefilled:
             self.prefill = self._stored_segment(whole, 0, prefilled, np.array([prefilled - 1]))
-            self._extent = Extent(prefilled, fork, stop)
+            self._extent = self._extent._replace(start=prefilled)
         return False
 
     def _check_window(self, request: Request) -> None:
         """A window's pass is approximate: the rest of its block comes from an earlier pass."""
         assert request.window is not None
-        start, fork, stop = self._extent
+        start, _, fork, stop = self._extent
         is_in_one_block = stop - start <= self._block_length
         is_inside = start <= self._offset + request.window[0]
         if not (is_in_one_block and is_inside and fork == stop == self._stored_stop):
@@ -143,7 +153,7 @@ class BlockCausalPlanner(Planner):
 
     def _lay_out(self, request: Request) -> PassPlan:
         kind = "full" if self._cache is None else "cached"
-        start, fork, stop = self._extent
+        start, _, fork, stop = self._extent
         if fork < stop:
             return self._lay_out_branches(kind, request)
         whole = self._whole()
@@ -164,7 +174,7 @@ class BlockCausalPlanner(Planner):
 
     def _lay_out_branches(self, kind: str, request: Request) -> PassPlan:
         """What all candidates share is computed once and stored, in the same segment."""
-        start, fork, stop = self._extent
+        start, _, fork, stop = self._extent
         if self._cache is None:
             fork = 0
         seen = self._seen(request, stop)
@@ -181,7 +191,7 @@ class BlockCausalPlanner(Planner):
                 segment = Segment(whole[computed], rows, scattered=computed)
                 branches.append(Branch(segment, sees_cached, sees_own))
         segment = side_by_side(branches, self._cache)
-        return PassPlan(kind, [self._after_stored(segment, start, fork)], parts)
+        return PassPlan(kind, [self._after_stored(segment, start, fork)], parts, True)
 
     def _after_stored(self, segment: Segment, start: int, stop: int) -> Segment:
         """Puts the indices from `start` to `stop` before a segment's tokens, to be stored."""

@@ -17,10 +17,18 @@ from dllm_bench.engine.guards import (
     whole_number,
 )
 from dllm_bench.engine.masked.prediction import Prediction
-from dllm_bench.engine.masked.request import BlindShadows, Candidate, Placed, Request, Sees
+from dllm_bench.engine.masked.request import (
+    Attention,
+    BlindShadows,
+    Candidate,
+    Placed,
+    Positions,
+    Recompute,
+    Request,
+    Sees,
+)
 from dllm_bench.errors import DecodeError
 
-Positions = range | list[int] | Integers
 Writing = Prediction | tuple[ArrayLike, ArrayLike]  # or positions and their tokens
 MAX_LOOKS_BETWEEN_PASSES = 200_000  # calls of `masks`; this finds the commonest endless loop early
 
@@ -33,7 +41,7 @@ def has_repeats(positions: Integers) -> bool:
 class Canvas(BaseCanvas):
     engine_attributes = frozenset(
         {"length", "mask_id", "end_ids", "vocabulary", "prompt_ids", "shift", "revises"}
-        | {"max_length", "committed", "remasked", "edits", "insertions"}
+        | {"layers", "max_length", "committed", "remasked", "edits", "insertions"}
     )
 
     length: int
@@ -45,6 +53,7 @@ class Canvas(BaseCanvas):
     item: str
     vocabulary: int
     prompt_ids: Integers
+    layers: int  # the model's; 0 if they are closed to decoders
     shift: int = 0  # the model predicts position i from its output at i - shift
     revises: bool = False
 
@@ -108,6 +117,8 @@ class Canvas(BaseCanvas):
         sees: Sees | None = None,
         hidden: bool = False,
         only: Positions | None = None,
+        attention: Attention | None = None,
+        recompute: Callable[[int], Recompute | None] | None = None,
     ) -> Request:
         """A request, to be yielded, for the masked positions among `within`.
 
@@ -116,7 +127,8 @@ class Canvas(BaseCanvas):
         `committed` asks for the positions that are no longer masked too.
         `shadows` are further tokens at positions of the canvas: masks, unless tokens are given.
         `sees(query, key)` says who may attend to whom. `hidden` keeps the last hidden states.
-        `only` leaves the canvas's other positions out of the pass.
+        `only` leaves the canvas's other positions out of the pass. `attention` asks for weights.
+        `recompute(layer)` says what that layer computes again; None computes all of it.
         """
         if within is None:
             within = self._reach()
@@ -125,6 +137,12 @@ class Canvas(BaseCanvas):
             raise DecodeError("it asked for a prediction where nothing is masked")
         if refresh and window is not None:
             raise DecodeError("it asked for a window and a refresh in one pass")
+        others = (window, shadows, sees, attention)
+        if recompute is not None and (refresh or any(each is not None for each in others)):
+            raise DecodeError(
+                "`recompute` has a cache of its own, and cannot go with `refresh`, `window`, "
+                "`shadows`, `sees` or `attention`"
+            )
         placed = None
         if shadows is not None:
             placed = self._shadows(shadows)
@@ -139,6 +157,8 @@ class Canvas(BaseCanvas):
             sees,
             bool(hidden),
             None if only is None else self._holding(only, positions, "`only`"),
+            None if attention is None else self._attention(attention),
+            None if recompute is None else self._recompute_by_layer(recompute),
         )
 
     def predict_each(
@@ -266,6 +286,42 @@ class Canvas(BaseCanvas):
         if not len(positions) or np.count_nonzero(positions.take(indices, mode="clip") != needed):
             raise DecodeError(f"its {what} must hold the positions asked for")
         return read_only(positions)
+
+    def _attention(self, attention: Attention) -> Attention:
+        """With its layers and queries checked, and spelt out."""
+        if not isinstance(attention, Attention):
+            raise DecodeError("`attention` must be an Attention(layers=..., queries=...)")
+        layers = np.arange(self.layers)
+        if attention.layers is not None and self.layers:
+            chosen = integers(attention.layers, "layers")
+            if not len(chosen) or not are_within(chosen, -self.layers, self.layers):
+                raise DecodeError(f"it must name some of the model's {self.layers} layers")
+            layers = layers[chosen]
+        queries = attention.queries
+        if queries is not None:
+            queries = self._positions(queries, first=self.prompt.start)
+            if not len(queries):
+                raise DecodeError("it asked for the attention of no query")
+        return Attention(layers.tolist(), queries, attention.per_head)
+
+    def _recompute_by_layer(self, rule: Callable[[int], Any]) -> list[Recompute | None]:
+        if not callable(rule):
+            raise DecodeError("`recompute` must be a function from a layer's index to a Recompute")
+        choices = [rule(layer) for layer in range(self.layers)]
+        return [None if choice is None else self._recompute(choice) for choice in choices]
+
+    def _recompute(self, choice: Recompute) -> Recompute:
+        if not isinstance(choice, Recompute):
+            raise DecodeError("its `recompute` must return a Recompute, or None for a whole layer")
+        positions = self._positions(choice.positions, first=self.prompt.start)
+        among = self._positions(choice.among, first=self.prompt.start)
+        if len(among) and not callable(choice.score):
+            raise DecodeError("its Recompute needs a `score` to choose `among` positions")
+        if np.isin(among, positions).any():
+            raise DecodeError("its Recompute has a position in both `positions` and `among`")
+        if choice.count is not None and whole_number(choice.count, "a Recompute's count") < 0:
+            raise DecodeError("its Recompute has a negative count")
+        return replace(choice, positions=positions, among=among)
 
     def _candidate(self, writing: Writing, span: Integers, committed: bool) -> Candidate:
         written = self._placed(writing, may_be_mask=True, first=self.prompt.start).frozen()

@@ -46,10 +46,17 @@ def reply_to(
         rows = ranges[index]
         if not statistics.are_all_finite and not statistics.is_finite[rows].all():
             raise DecodeError(BAD_LOGITS)
-        positions = sequence.plan.parts[index].positions
+        positions, _, attention = sequence.plan.parts[index]
         tokens = read_only(statistics.tokens[rows])
         return Prediction(
-            positions, tokens, ranks_last[rows], rows, statistics.column, statistics, shadows
+            positions,
+            tokens,
+            ranks_last[rows],
+            rows,
+            statistics.column,
+            statistics,
+            shadows,
+            attention,
         )
 
     if sequence.request.shadows:
@@ -104,6 +111,8 @@ class MaskedPasses:
                 failures[sequence] = error
         failures |= serve_calls(sequences, self._decoder.max_seconds_between_passes)
         statistics.release()
+        for sequence, plan in zip(sequences, plans, strict=True):
+            sequence.close(plan)
         seconds = clock.now() - started
         if is_encoding:
             share_encoding_time(sequences, seconds, clock.device_seconds())

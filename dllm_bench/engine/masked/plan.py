@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dllm_bench.engine.arrays import NOTHING, Flags, Integers
+from dllm_bench.engine.guards import read_only
+from dllm_bench.engine.masked.attention import AttentionWatch, AttentionWeights
 from dllm_bench.engine.masked.canvas import Canvas
 from dllm_bench.engine.masked.request import UNCHANGED, Candidate, Request
+from dllm_bench.errors import DecodeError
 from dllm_bench.models.model import MaskedModel
 from dllm_bench.models.segment import Segment, wanted_rows
 
@@ -18,12 +21,14 @@ class Part(NamedTuple):
 
     positions: Integers
     canvas: Integers  # its tokens, as the pass sees them
+    attention: AttentionWeights | None = None
 
 
 class PassPlan(NamedTuple):
     kind: str
     segments: list[Segment]
     parts: list[Part]  # in the order of the rows; each candidate's shadows follow it
+    is_side_by_side: bool = False  # whether the candidates are the extra tokens of one segment
 
 
 NO_PLAN = PassPlan("full", [], [])
@@ -71,9 +76,18 @@ class Planner(ABC):
         self._cache: Any = None
         self.cache_length = 0
 
-    @abstractmethod
     def plan(self, request: Request) -> PassPlan:
         """Raises a DecodeError if the request cannot be served. The plan must then be run."""
+        plan = self._plan(request)
+        return self._watched(plan, request) if request.attention else plan
+
+    @abstractmethod
+    def _plan(self, request: Request) -> PassPlan:
+        """Checks the request, brings the cache's bookkeeping up to date, and lays the pass out."""
+
+    @abstractmethod
+    def _keys(self, request: Request) -> tuple[Integers, Integers]:
+        """The indices that the latest request's pass sees, and the column of each one's key."""
 
     @abstractmethod
     def _lay_out(self, request: Request) -> PassPlan:
@@ -95,6 +109,57 @@ class Planner(ABC):
 
     def release(self) -> None:
         self._cache = None
+
+    def _watched(self, plan: PassPlan, request: Request) -> PassPlan:
+        """The plan, with a watch on each segment and the weights in each candidate's part."""
+        parts = list(plan.parts)
+        step = 2 if request.shadows else 1
+        running = [index for index in range(0, len(parts), step) if len(parts[index].positions)]
+        groups = [running] if plan.is_side_by_side else [[index] for index in running]
+        segments = []
+        for segment, group in zip(plan.segments, groups, strict=True):
+            watch, weights = self._watch(segment, request, len(group), plan.is_side_by_side)
+            segments.append(replace(segment, watch=watch))
+            for index, attention in zip(group, weights, strict=True):
+                parts[index] = parts[index]._replace(attention=attention)
+        return plan._replace(segments=segments, parts=parts)
+
+    def _watch(
+        self, segment: Segment, request: Request, candidates: int, is_side_by_side: bool
+    ) -> tuple[AttentionWatch, list[AttentionWeights]]:
+        """A segment's candidates are equally long, and come last."""
+        assert request.attention and request.attention.layers
+        length = segment.extra // candidates if is_side_by_side else len(segment.tokens)
+        first = len(segment.tokens) - candidates * length
+        shadows = len(request.shadows.positions) if request.shadows else 0
+        computed = segment.positions[first : first + length - shadows]
+        queries = computed
+        if request.attention.queries is not None:
+            queries = self._offset + np.asarray(request.attention.queries)
+            if not np.isin(queries, computed).all():
+                raise DecodeError(
+                    "its attention's queries must be positions that the pass computes"
+                )
+        starts = length * np.arange(candidates)
+        rows = first + starts[:, None] + computed.searchsorted(queries)
+        layers = list(request.attention.layers)
+        watch = AttentionWatch(self._model, segment, layers, rows.ravel())
+        keys, columns = self._keys(request)
+        is_extra = np.isin(keys, computed) & is_side_by_side
+        extra_columns = self.cache_length + computed.searchsorted(keys)
+        weights = [
+            AttentionWeights(
+                layers.copy(),
+                read_only(queries - self._offset),
+                read_only(keys - self._offset),
+                watch,
+                slice(number * len(queries), (number + 1) * len(queries)),
+                np.where(is_extra, extra_columns + start, columns),
+                request.attention.per_head,
+            )
+            for number, start in enumerate(starts)
+        ]
+        return watch, weights
 
     def _predictable(self, positions: Integers, computed: Integers) -> Integers:
         return positions[np.isin(self._outputs(positions), computed)]

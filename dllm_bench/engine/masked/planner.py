@@ -1,5 +1,6 @@
 """Plans the passes of a model whose positions all see each other, so that no cache is exact."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from dllm_bench.engine.arrays import NOTHING, Flags, Integers
 from dllm_bench.engine.guards import read_only
 from dllm_bench.engine.masked.canvas import Canvas
+from dllm_bench.engine.masked.features import Choice, FeatureReuse, choice_of
 from dllm_bench.engine.masked.plan import Branch, Part, PassPlan, Planner, side_by_side
 from dllm_bench.engine.masked.request import BlindShadows, Request, Tokens
 from dllm_bench.errors import DecodeError
@@ -21,12 +23,30 @@ def is_unbroken(indices: Integers) -> bool:
 
 
 class MaskedPlanner(Planner):
-    def __init__(self, model: MaskedModel, canvas: Canvas) -> None:
+    def __init__(self, model: MaskedModel, canvas: Canvas, max_seconds: float) -> None:
+        """`max_seconds` is how long the decoder's own code may run inside a layer."""
         super().__init__(model, canvas)
         self._stored = NOTHING  # the index that each column of the cache belongs to
         self._insertions = 0  # the canvas's count when the cache was filled
+        self._max_seconds = max_seconds
+        self._features: dict[int, FeatureReuse] = {}  # the latest of each candidate, by its number
+        self._features_form: object = None  # of the canvas and the pass that they were stored for
 
-    def plan(self, request: Request) -> PassPlan:
+    def trace_plan(self, request: Request) -> PassPlan:
+        """A pass over a cache of features changes it, so the trace's pass gets a copy."""
+        plan = super().trace_plan(request)
+        if request.recompute is None or not plan.segments:
+            return plan
+        first = next(n for n, each in enumerate(request.canvases()) if len(each.positions))
+        reuse = self._features[first]
+        copy = FeatureReuse(reuse.store.clone(), reuse.choices, self._max_seconds)
+        return plan._replace(segments=[replace(plan.segments[0], reuse=copy)])
+
+    def release(self) -> None:
+        super().release()
+        self._features = {}
+
+    def _plan(self, request: Request) -> PassPlan:
         if not self._model.card.has_cache and request.options() - PLAIN_OPTIONS:
             raise DecodeError(
                 "a Hugging Face masked LM has no shadows, attention rules or hidden states, and "
@@ -36,11 +56,43 @@ class MaskedPlanner(Planner):
             self._make_room(self._seen(request))
         if request.kind == "cached":
             self._check_cache(request)
-        return self._lay_out(request)
+        plan = self._lay_out(request)
+        return plan if request.recompute is None else self._with_features(plan, request)
+
+    def _with_features(self, plan: PassPlan, request: Request) -> PassPlan:
+        """Each candidate has a cache of features. One that has nothing yet is computed in full."""
+        assert request.recompute is not None
+        positions = plan.segments[0].positions - self._offset
+        form = (self._canvas.form, positions.tobytes())
+        if form != self._features_form:
+            self._features = {}
+            self._features_form = form
+        choices = [choice_of(recompute, positions) for recompute in request.recompute]
+        in_full: list[Choice | None] = [None] * len(choices)
+        running = [n for n, each in enumerate(request.canvases()) if len(each.positions)]
+        network: Any = self._model.network
+        segments = []
+        for number, segment in zip(running, plan.segments, strict=True):
+            if number in self._features:
+                reuse = FeatureReuse(self._features[number].store, choices, self._max_seconds)
+            else:
+                store = network.new_features(len(positions))
+                reuse = FeatureReuse(store, in_full, self._max_seconds)
+            self._features[number] = reuse
+            segments.append(replace(segment, reuse=reuse))
+        is_partial = any(any(self._features[number].choices) for number in running)
+        return PassPlan("cached" if is_partial else "refresh", segments, plan.parts)
+
+    def _keys(self, request: Request) -> tuple[Integers, Integers]:
+        seen = self._seen(request)
+        if request.kind != "cached":
+            return seen, np.arange(len(seen))
+        columns = np.flatnonzero(np.isin(self._stored, seen))
+        return self._stored[columns], columns
 
     def _make_room(self, stored: Integers) -> None:
         if self._cache is None or len(stored) != self.cache_length:
-            self.release()
+            self._cache = None  # so that two are never held
             self._cache = self._model.network.new_cache(len(stored))
             self.cache_length = len(stored)
         self._stored = stored
@@ -115,7 +167,7 @@ class MaskedPlanner(Planner):
         if shares_cache:
             branches = [self._branch(segment, computed) for segment in segments]
             segments = [side_by_side(branches, self._cache)]
-        return PassPlan(request.kind, segments, parts)
+        return PassPlan(request.kind, segments, parts, shares_cache)
 
     def _cache_fields(self, computed: Integers) -> dict[str, Any]:
         if self._stored[-1] == self.cache_length - 1:  # each index is its own column

@@ -13,6 +13,7 @@ from dllm_bench.engine.masked.device_rows import DeviceRows
 from dllm_bench.errors import DecodeError
 
 if TYPE_CHECKING:
+    from dllm_bench.engine.masked.attention import AttentionWeights
     from dllm_bench.engine.masked.statistics import Statistics
 
 Rank = Literal["confidence", "entropy", "margin", "logit_margin"]
@@ -33,6 +34,7 @@ class Prediction:
     _statistic: Callable[[str], Floats]
     _pass: "Statistics"
     _shadows: "Prediction | None" = None
+    _attention: "AttentionWeights | None" = None
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -48,6 +50,7 @@ class Prediction:
             self._statistic,
             self._pass,
             self._shadows,
+            self._attention,
         )
 
     @property
@@ -96,6 +99,13 @@ class Prediction:
         if self._shadows is None:
             raise DecodeError("it read the shadows of a request that had none")
         return self._shadows
+
+    @property
+    def attention(self) -> "AttentionWeights":
+        """The weights that the request asked for, whatever part of the prediction this is."""
+        if self._attention is None:
+            raise DecodeError("it read attention without asking for it with attention=Attention()")
+        return self._attention
 
     def probability_of(self, tokens: ArrayLike) -> Floats:
         """The model's probability of these tokens: one for each position, or one for all."""

@@ -1,8 +1,8 @@
 """What a decoder may ask of a pass on a masked model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from dllm_bench.engine.arrays import NOTHING, Flags, Integers
 from dllm_bench.engine.guards import read_only
 
 PassKind = Literal["full", "refresh", "cached"]
+Positions = range | Sequence[int] | Integers
 
 
 class Placed(NamedTuple):
@@ -62,6 +63,27 @@ class BlindShadows:
 
 
 @dataclass(frozen=True)
+class Attention:
+    """Which attention weights a pass is to give."""
+
+    layers: Sequence[int] | None = None  # negative ones count from the last; None: all
+    queries: Positions | None = None  # None: every position that the pass computes
+    per_head: bool = False  # otherwise, their mean
+
+
+@dataclass(frozen=True)
+class Recompute:
+    """What one layer computes again. Every other position adds what the layer last added to it."""
+
+    positions: Positions = ()
+    # These get new values, and `score(new, stored)` gives each a number. The `count` highest are
+    # computed again too, or without a count, all above 0.
+    among: Positions = ()
+    score: Callable[[Any, Any], Any] | None = None
+    count: int | None = None
+
+
+@dataclass(frozen=True)
 class Request:
     positions: Integers  # those to predict, in any candidate
     canvas_form: tuple[int, int]  # when the request was made
@@ -72,6 +94,8 @@ class Request:
     sees: Sees | None = None
     hidden: bool = False
     only: Integers | None = None
+    attention: Attention | None = None
+    recompute: list[Recompute | None] | None = None  # for each layer
     candidates: list[Candidate] | None = None
 
     @property

@@ -1,6 +1,7 @@
 """An item on a masked model: its canvas, the plan of its next pass, and its batched calls."""
 
 from collections.abc import Callable
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ from dllm_bench.engine.batched import Call
 from dllm_bench.engine.counts import PassRecord
 from dllm_bench.engine.decoder import Decoder, Decoding
 from dllm_bench.engine.guards import read_only
+from dllm_bench.engine.masked.attention import AttentionWatch
 from dllm_bench.engine.masked.canvas import Canvas
+from dllm_bench.engine.masked.features import FeatureReuse
 from dllm_bench.engine.masked.plan import NO_PLAN, PassPlan, Planner
 from dllm_bench.engine.masked.planner import MaskedPlanner
 from dllm_bench.engine.masked.request import Request
@@ -19,6 +22,7 @@ from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.errors import DecodeError
 from dllm_bench.hashing import seed_from
 from dllm_bench.models.model import MaskedModel
+from dllm_bench.models.segment import Segment
 
 MAX_CALLS_BETWEEN_PASSES = 10_000
 
@@ -53,6 +57,7 @@ class MaskedSequence(Sequence):
             item=prompt.id,
             vocabulary=card.vocabulary,
             prompt_ids=read_only(np.array(prompt.token_ids, dtype=np.int64)),
+            layers=model.layers,
             shift=card.shift,
             revises=decoder.revises,
         )
@@ -66,6 +71,13 @@ class MaskedSequence(Sequence):
         self.call = None
         self._take_turn(self._resume, result)
 
+    def close(self, plan: PassPlan) -> None:
+        """Once the decoder has made its next request, count and free a pass's attention."""
+        for segment in plan.segments:
+            if isinstance(segment.watch, AttentionWatch):
+                self.counts.other_flops += segment.watch.flops
+                segment.watch.release()
+
     def release(self) -> None:
         self.planner.release()
         self.plan = NO_PLAN
@@ -74,7 +86,7 @@ class MaskedSequence(Sequence):
         return Canvas(**fields)
 
     def _new_planner(self) -> Planner:
-        return MaskedPlanner(self._model, self.canvas)
+        return MaskedPlanner(self._model, self.canvas, self._decoder.max_seconds_between_passes)
 
     @property
     def _decode(self) -> Callable[[Canvas], Decoding]:
@@ -109,8 +121,10 @@ class MaskedSequence(Sequence):
         positions = 0
         flops = 0
         for segment in self.plan.segments:
-            positions += len(segment.tokens)
-            flops += self._model.flops(segment, self.planner.cache_length)
+            segment_positions, segment_flops = self._cost(segment)
+            positions += segment_positions
+            flops += segment_flops
+            self.has_left_graphs |= segment.is_open
         candidates = len(request.candidates) if request.candidates else 0
         shadows = (
             sum(len(part.positions) for part in self.plan.parts[1::2]) if request.shadows else 0
@@ -118,6 +132,15 @@ class MaskedSequence(Sequence):
         return PassRecord(
             self.plan.kind, positions, flops, candidates, shadows, self._live_blocks()
         )
+
+    def _cost(self, segment: Segment) -> tuple[int, int]:
+        """Positions and FLOPs. With a cache of features, the positions are the mean layer's."""
+        counter: Any = self._model.flops
+        if not isinstance(segment.reuse, FeatureReuse):
+            return len(segment.tokens), counter(segment, self.planner.cache_length)
+        segment.reuse.check()
+        work = list(segment.reuse.work.values())
+        return round(fmean(computed for _, computed in work)), counter.reusing(segment, work)
 
     def _live_blocks(self) -> int:
         return 0
