@@ -7,7 +7,7 @@ from typing import Any
 
 from dllm_bench.config.values import SAMPLING_KEYS
 from dllm_bench.metrics.run_data import RunData, Setup
-from dllm_bench.metrics.timing import setups_of, took_turns
+from dllm_bench.metrics.timing import had_to_leave_graphs, ran_in_graphs, setups_of, took_turns
 
 # The conditions whose values are hashes, which would tell a reader nothing.
 HASHED = {
@@ -23,6 +23,10 @@ SHARED_BY_MODELS = {
     *("engine_code", "dtype", "device_type"),
 }
 LONGEST_VALUE = 40
+OUTSIDE_GRAPHS = (
+    "The requests of {} could not run in CUDA graphs, and those of {} did. So their times are not "
+    "comparable, while their FLOPs are."
+)
 REGRADE = "Run `dllm-bench regrade` on their folder, so that one grader scores all the answers."
 REJUDGE = "Run `dllm-bench regrade` with judge.model=NAME, so that one model judges them all."
 
@@ -182,12 +186,26 @@ def setup_differences(ours: Setup, theirs: Setup) -> str:
     return " and ".join(f"different {name} ({a} against {b})" for name, a, b in pairs if a != b)
 
 
+def unlike_graphs(run: RunData, other: RunData) -> str | None:
+    """One such answer rules all out, since the others would be no fair sample."""
+    if run is other:
+        return None
+    for outside, inside in ((run, other), (other, run)):
+        if had_to_leave_graphs(outside) and any(map(ran_in_graphs, inside.timings.values())):
+            decoders = (side.manifest["names"]["decoder"] for side in (outside, inside))
+            return OUTSIDE_GRAPHS.format(*decoders)
+    return None
+
+
 def unlike_timing(run: RunData, other: RunData) -> str | None:
     are_full = has_full_batch(run.manifest) and has_full_batch(other.manifest)
     if not (are_full or (run.is_timed and other.is_timed)):
         return "Times are compared only between runs that decode one item at a time."
     if not run.setup or not other.setup:
         return None
+    reason = unlike_graphs(run, other)
+    if reason:
+        return reason
     if len(setups_of([run, other])) == 1 or took_turns(run, other):
         return None
     return (

@@ -46,6 +46,15 @@ def ran_in_graphs(timing: Line) -> bool:
     return "graphs" in timing.get("static_path", "").split("+")
 
 
+def had_to_leave_graphs(run: RunData) -> bool:
+    """Whether some answer ran outside CUDA graphs for its own reason, and not after a failure."""
+    timings = (timing for turns in run.turns.values() for timing in turns.values())
+    return any(
+        "static_path" in timing and "fallbacks" not in timing and not ran_in_graphs(timing)
+        for timing in timings
+    )
+
+
 def setup_among(runs: Sequence[RunData], run: RunData, timing: Line) -> Setup:
     """Two models each take their own best path, so theirs need only agree on CUDA graphs."""
     if len({each.manifest["identity"]["conditions"]["model"] for each in runs}) > 1:

@@ -17,7 +17,7 @@ from dllm_bench.metrics.frontier.bends import changes_cost_of_a_pass, is_number,
 from dllm_bench.metrics.frontier.bootstrap import Curve, CurveScores, Rate, measure_curves
 from dllm_bench.metrics.frontier.layout import CurveLayout, PanelLayout, Setting
 from dllm_bench.metrics.intervals import Estimate, Values
-from dllm_bench.metrics.likeness import OTHER_MODEL, Aspect, model_of, why_unlike
+from dllm_bench.metrics.likeness import OTHER_MODEL, Aspect, model_of, unlike_graphs, why_unlike
 from dllm_bench.metrics.measure import Source
 from dllm_bench.metrics.paired import common_keys, lines_of
 from dllm_bench.metrics.remarks import size_text
@@ -156,6 +156,8 @@ class SharedItems:
         self._baseline = baseline
         self.compares_models = len({model_of(run.manifest) for run in runs}) > 1
         self.keys = common_keys([scores_by_key(run, CORRECT) for run in runs])
+        # A setting that cannot use CUDA graphs has no TPS, and costs the others nothing.
+        runs = [run for run in runs if not unlike_graphs(run, baseline)]
         reasons = (why_unlike(baseline, run, Aspect.TIMES, knobs) for run in runs)
         self.why_untimed = next(filter(None, reasons), "")
         self.timings = None if self.why_untimed else shared_timings(runs, self.keys)
@@ -163,6 +165,9 @@ class SharedItems:
         self._timed = dict(zip(map(id, runs), timed, strict=True))
         self.timed_keys = self.timings.keys if self.timings else set()
         self.devices = {run.setup_of(line).device for run in timed for line in run.samples.values()}
+
+    def is_timed(self, run: RunData) -> bool:
+        return self.timings is not None and id(run) in self._timed
 
     def count(self, keys: Collection[str]) -> int:
         return self._baseline.count_items(keys)
@@ -212,14 +217,14 @@ class SharedItems:
             accuracy.estimate,
             change.estimate,
             tpf=speed(run, "tpf") or 0.0,
-            tps=speed(self._timed[id(run)], "tps") if self.timings else None,
+            tps=speed(self._timed[id(run)], "tps") if self.is_timed(run) else None,
             failures=sum(key in run.failed for key in self.keys),
             flops=speed(run, "flops_per_token") if self.has_flops([run]) else None,
             across_models=self._across_models(run),
         )
 
     def _across_models(self, run: RunData) -> dict[str, Estimate]:
-        if not (self.timings and self.compares_models):
+        if not (self.is_timed(run) and self.compares_models):
             return {}
         ours, theirs = (self._timed[id(side)].samples for side in (run, self._baseline))
         keys = common_keys([ours, theirs])
@@ -234,7 +239,7 @@ class SharedItems:
             name,
             np.array([self.right(run) for run in runs]),
             self.rate(runs, "passes"),
-            self.rate(runs, "seconds") if self.timings else None,
+            self.rate(runs, "seconds") if all(map(self.is_timed, runs)) else None,
             next((index for index, run in enumerate(runs) if run is self._baseline), None),
             per_flop=self.rate(runs, "flops") if self.has_flops(runs) else None,
         )
@@ -252,6 +257,12 @@ def facts_of(baseline: RunData, runs: Collection[RunData], shared: SharedItems) 
         "baseline_source": baseline_source if shared.compares_models else None,
         "device": " + ".join(sorted(shared.devices)),
     }
+
+
+def graph_notes(curve: CurveLayout, runs: dict[Paths, RunData], baseline: RunData) -> list[str]:
+    settings = (runs.get(tuple(setting.runs)) for setting in curve.settings)
+    reasons = (unlike_graphs(run, baseline) for run in settings if run)
+    return list(dict.fromkeys(filter(None, reasons)))
 
 
 def curve_notes(curve: CurveLayout, points: list[Point], unlike: dict[Paths, str]) -> list[str]:
@@ -339,7 +350,7 @@ def measure_panel(layout: PanelLayout, folder: Path, tolerance: float) -> PanelR
             points[curve.decoder],
             measured.get(curve.decoder),
             [setting for setting in curve.settings if tuple(setting.runs) not in runs | unlike],
-            curve_notes(curve, points[curve.decoder], unlike),
+            curve_notes(curve, points[curve.decoder], unlike) + graph_notes(curve, runs, baseline),
             is_by_flops[curve.decoder],
         )
         for curve in layout.curves

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from dllm_bench.metrics.likeness import Aspect
 from dllm_bench.metrics.remarks import remark_notes
 from dllm_bench.metrics.scores import CORRECT, JUDGED
 from dllm_bench.metrics.tables.grid import Cell
@@ -111,7 +112,9 @@ def host_notes(outside_shares: Iterable[float | None]) -> list[str]:
 def setup_notes(results: Results) -> list[str]:
     """A ratio never mixes two devices or releases, but a reader may compare the rows' speeds."""
     for rows in results.by_panel().values():
-        setups = {"{device} under {release}".format_map(row.facts) for row in measured_rows(rows)}
+        # A row that has no speed-up has a note of its own.
+        compared = [row for row in measured_rows(rows) if Aspect.TIMES not in row.unlike]
+        setups = {"{device} under {release}".format_map(row.facts) for row in compared}
         if len(setups) > 1:
             return [
                 f"Not all rows were timed in the same way ({'; '.join(sorted(setups))}), so "
