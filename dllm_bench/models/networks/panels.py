@@ -1,7 +1,7 @@
 """The transformer's layers for an autoregressive model in fp32 on an x86 CPU.
 
 A pass over a few tokens is bound by reading the weights. So each matrix is stored as panels of a
-few outputs, which a thread reads from end to end.
+few outputs, each of which lies in one piece for one thread to read.
 """
 
 from functools import cache
@@ -15,7 +15,8 @@ from dllm_bench.models.networks.onednn import PairedLayer, paired_rows
 from dllm_bench.models.networks.transformer import Transformer
 
 PANEL = 32  # outputs
-MAX_BAG_ROWS = 3  # with more, a matrix product is faster
+STREAMS = 4  # stretches of a panel that are read in turn, so that the CPU prefetches them all
+MAX_BAG_ROWS = 4  # with more, a matrix product is faster
 
 
 def is_usable(dtype: torch.dtype) -> bool:
@@ -24,11 +25,13 @@ def is_usable(dtype: torch.dtype) -> bool:
 
 
 @cache
-def bags(panels: int, rows: int, inputs: int) -> tuple[Tensor, Tensor]:
-    """The indices and offsets that make one bag of each panel, for each row."""
-    lines = torch.arange(panels * inputs, dtype=torch.int32).view(panels, 1, inputs)
-    indices = lines.repeat(1, rows, 1).flatten()
-    return indices, torch.arange(0, len(indices) + 1, inputs, dtype=torch.int32)
+def bags(panels: int, rows: int, inputs: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The order of a panel's lines, and the indices and offsets of a bag for each panel and row."""
+    stretch = -(-inputs // STREAMS)
+    order = (torch.arange(inputs) % stretch).argsort(stable=True)
+    lines = inputs * torch.arange(panels)[:, None] + order
+    indices = lines.repeat(1, rows).flatten().int()
+    return order, indices, torch.arange(0, len(indices) + 1, inputs, dtype=torch.int32)
 
 
 def side_by_side(by_panel: Tensor) -> Tensor:
@@ -64,8 +67,8 @@ class PanelProduct(nn.Module):
         matrix and a vector uses one thread on AMD's processors.
         """
         panels = self.panels.shape[0]
-        indices, offsets = bags(panels, *rows.shape)
-        weights = rows.expand(panels, -1, -1).flatten()
+        order, indices, offsets = bags(panels, *rows.shape)
+        weights = rows.index_select(1, order).expand(panels, -1, -1).flatten()
         return torch.embedding_bag(
             self._lines, indices, offsets, per_sample_weights=weights, include_last_offset=True
         )[0]
