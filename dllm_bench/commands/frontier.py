@@ -27,7 +27,7 @@ from dllm_bench.metrics.frontier.results import CurveResult, PanelResult, measur
 from dllm_bench.metrics.likeness import flat_conditions
 from dllm_bench.metrics.run_data import RunData
 from dllm_bench.models.spec import ModelSpec
-from dllm_bench.runs.budget import Budget
+from dllm_bench.runs.budget import REPORT_SECONDS, Budget
 from dllm_bench.store.folder import ERRORS, SAMPLES, RunFolder
 from dllm_bench.words import counted
 
@@ -94,17 +94,27 @@ class PlannedPanel:
     def file(self) -> Path:
         """Other conditions, such as another length or data file, give a frontier of their own."""
         plan = self.baseline[0]
-        conditions = flat_conditions({"identity": plan.identity})
-        key = digest(conditions, plan.identity["decoder_options"])[:6]
-        return plan.path.with_name(f"{self.layout(self.items).name}-{key}{SUFFIX}")
+        parts = [flat_conditions({"identity": plan.identity}), plan.identity["decoder_options"]]
+        if self._first_setting.spec.other_baseline:
+            parts.append(flat_conditions({"identity": self._first_setting.identity}))
+        return plan.path.with_name(f"{self.layout(self.items).name}-{digest(*parts)[:6]}{SUFFIX}")
+
+    @property
+    def _first_setting(self) -> "RunPlan":
+        """It is on the panel's own model, which the baseline need not be."""
+        return self.curves[0].settings[0][0]
 
     def layout(self, items: int) -> PanelLayout:
-        names = self.baseline[0].spec.names
+        names = self._first_setting.spec.names
+        baseline = self.baseline[0].spec.names
+        label = baseline["decoder"]
+        if baseline["model"] != names["model"]:
+            label += f" on {baseline['model']}"
         return PanelLayout(
             model=names["model"],
             task=names["task"],
             items=items,
-            baseline=names["decoder"],
+            baseline=label,
             baseline_runs=run_names(self.baseline),
             curves=[curve.layout() for curve in self.curves],
         )
@@ -128,8 +138,9 @@ def values_to_add(curve: CurveResult, least_accuracy: float) -> list[Any]:
     """Best first."""
     numbered = (point for point in curve.points if is_number(point.setting.value))
     points = sorted(numbered, key=lambda point: point.setting.value)
-    tpf, accuracy = np.array([(p.tpf, p.accuracy.value) for p in points]).reshape(-1, 2).T
-    gaps = gaps_to_fill(tpf, accuracy, least_accuracy) if len(points) > 1 else []
+    pace = np.array([curve.pace(point) for point in points])
+    accuracy = np.array([point.accuracy.value for point in points])
+    gaps = gaps_to_fill(pace, accuracy, least_accuracy) if len(points) > 1 else []
     knob = [point.setting.value for point in points]
     values = (value_between(knob[gap], knob[gap + 1]) for gap in gaps)
     tried = [None, *(setting.value for setting in curve.layout.settings)]
@@ -144,6 +155,7 @@ class FrontierSearch:
         self._session = session
         command = sweeps[0].points[0].command_settings()
         self._budget = Budget(command.hours)
+        self._budget.keep_back(REPORT_SECONDS)
         # Everything is resolved first, so that a bad value is refused before any data is read.
         resolved = [(sweep, sweep.baseline_specs(), sweep.first_specs()) for sweep in sweeps]
         folders = {specs[0].settings.output_dir for _, specs, _ in resolved}

@@ -79,21 +79,17 @@ class RunSession:
     def execute(self, plans: list["RunPlan"], budget: Budget, is_last: bool = True) -> None:
         """The plans are those of `planner`. Unless this call `is_last`, a later one retries."""
         from dllm_bench.runs.execute import execute_all
-        from dllm_bench.runs.rounds import Rounds
+        from dllm_bench.runs.rounds import fill_breadth_first
 
         assert self._workers
         if self.settings.hours is None:
             failures = execute_all(plans, self._workers)  # in one round, so each model loads once
         else:
-            rounds = Rounds(plans, self._workers, budget)
-            for _ in rounds.run():
-                pass
-            failures = rounds.failures
+            failures, time_up = fill_breadth_first(plans, self._workers, budget)
             if is_last:
                 failures |= self._workers.judge.finish(budget.seconds_left)
-            if is_last and not rounds.is_finished:
-                time_up = budget.time_up_text(rounds.seconds_for_next_step())
-                logger.info("%s %s", time_up, rounds.time_left_text())
+            if is_last and time_up:
+                logger.info("%s", time_up)
         if not is_last:
             return
         self.failures += map(str, failures.values())

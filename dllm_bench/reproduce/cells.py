@@ -1,5 +1,6 @@
 """From a paper's table to the runs behind each cell: one for accuracy, and one for speed."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -9,8 +10,11 @@ from typing import Any
 from dllm_bench.config.point import SweepPoint, check_keys
 from dllm_bench.config.spec import RunSpec
 from dllm_bench.errors import ConfigError, StorageError
+from dllm_bench.metrics.claims.layout import CellKey, PaperClaims
+from dllm_bench.metrics.likeness import OTHER_MODEL
 from dllm_bench.metrics.tables.grid import MEAN, SUFFIX, Cell, Departure, Grid, read_grid
 from dllm_bench.models.spec import ModelSpec
+from dllm_bench.reproduce.claims import ClaimsReader
 from dllm_bench.reproduce.papers import LISTS, Choices, PaperTable, ReproduceOptions
 
 BATCH_SIZE = 16
@@ -28,7 +32,7 @@ FITTED_NOTE = "Calibration: "
 class PlannedCell:
     cell: Cell  # it gets its runs' paths once their routers exist
     accuracy: list[RunSpec]  # by seed
-    speed: list[RunSpec]
+    speed: list[RunSpec]  # of the first seed alone, since more items tell more than more seeds
     papers_model: ModelSpec  # which the command may have replaced
 
     @property
@@ -65,6 +69,7 @@ class PlannedTable:
     is_tiny: bool
     cells: list[PlannedCell]
     notes: list[str] = field(default_factory=list)  # from this command, beside the paper's own
+    is_for_claims: bool = False  # it was not asked for, and gets only the items that claims need
 
     @property
     def paper(self) -> str:
@@ -198,16 +203,19 @@ class TablePlanner:
         baseline = next(iter(table.methods))
         row = {"model": table.models[model], "task": entry.task} | table.methods[method]
         row["baseline"] = table.methods[baseline]["decoder"]
-        point = SweepPoint(table.set | entry.set | options.overrides | row)
+        if table.baseline_model:
+            row["baseline_model"] = table.baseline_model
+        rows_point = SweepPoint(table.set | entry.set | options.overrides | row)
+        point = self._on_its_model(rows_point, method)
         fault = point.pair_fault()
         if fault:
             if method in options.added:
                 return None  # an added decoder joins the tables whose models it fits
             raise fault
-        self.points.append(point)
+        self.points.append(rows_point)
         spec = point.resolve()
         unlike = [entry.unlike] if entry.unlike else []
-        papers = SweepPoint(table.set | entry.set | row).resolve()
+        papers = self._on_its_model(SweepPoint(table.set | entry.set | row), method).resolve()
         unlike += changed_settings(spec, papers, options.overrides)
         # Generating the answers that would be downloaded is what the paper did.
         if options.routers.keys() - {"routers.published_answers"} and hasattr(
@@ -217,6 +225,9 @@ class TablePlanner:
         accuracy, speed = zip(
             *(self._accuracy_and_speed(spec, seed) for seed in self._seeds()), strict=True
         )
+        own_options = list(table.methods[method])
+        if rows_point.baseline_model:
+            own_options.append(OTHER_MODEL)
         cell = Cell(
             model=model,
             task=task,
@@ -227,10 +238,16 @@ class TablePlanner:
             unlike=unlike,
             accuracy_limit=accuracy[0].settings.limit,
             speed_limit=speed[0].settings.limit,
-            own_options=list(table.methods[method]),
+            own_options=own_options,
             **entry.model_dump(include={"score", "items", "unlike_accuracy"}),
         )
-        return PlannedCell(cell, list(accuracy), list(speed), papers.model)
+        return PlannedCell(cell, list(accuracy), [speed[0]], papers.model)
+
+    def _on_its_model(self, point: SweepPoint, method: str) -> SweepPoint:
+        """The baseline may run on another model than the rest of its panel."""
+        if point.baseline_model and method == next(iter(self._table.methods)):
+            return point.baseline().with_values(self._table.methods[method])
+        return point
 
     def _seeds(self) -> list[int]:
         return list(dict.fromkeys(self._options.lists.get("seed", self._table.seeds)))
@@ -264,8 +281,38 @@ class TablePlanner:
         return replace(accuracy, is_accuracy_run=True), speed
 
 
+def claimed_cells(claims: PaperClaims, grid: str, table: PaperTable) -> set[CellKey]:
+    """The cells of one table that the claims read, with the baseline of each."""
+    baseline = next(iter(table.methods))
+    tests = [test for claim in claims.claims for test in claim.tests if test.table == grid]
+    return {
+        (grid, *key)
+        for test in tests
+        for key in product(test.models, test.tasks, [baseline, *test.methods(baseline)])
+    }
+
+
+def tables_for_claims(options: ReproduceOptions, asked: Collection[str]) -> list[PlannedTable]:
+    """The cells that claims read in the tables that were not `asked` for."""
+    without_added = replace(options, lists=options.lists | {"add": []})
+    tables = []
+    for paper in options.papers:
+        claims = ClaimsReader(paper, options).read()
+        grids = {test.table for claim in claims.claims for test in claim.tests} - set(asked)
+        for name in options.table_names(paper):
+            grid = options.grid_name(paper, name)
+            if grid in grids:
+                table = without_added.table(paper, name)
+                claimed = claimed_cells(claims, grid, table)
+                whole = TablePlanner(grid, table, without_added).plan()
+                cells = [each for each in whole.cells if (grid, *each.cell.key) in claimed]
+                tables.append(replace(whole, cells=cells, is_for_claims=True))
+    return [table for table in tables if table.cells]
+
+
 def plan_tables(options: ReproduceOptions) -> list[PlannedTable]:
-    planners = [TablePlanner(name, table, options) for name, table in options.tables().items()]
+    asked = options.tables()
+    planners = [TablePlanner(name, table, options) for name, table in asked.items()]
     planned_tables = [planner.plan() for planner in planners]
     tables = [table for table in planned_tables if table.cells]
     if not tables:
@@ -277,4 +324,6 @@ def plan_tables(options: ReproduceOptions) -> list[PlannedTable]:
         raise ConfigError(
             f"add={unused[0]} fits no model of these tables, or decoder= leaves it out."
         )
-    return tables
+    if "table" in options.lists or options.is_quick_trial:
+        return tables
+    return tables + tables_for_claims(options, asked)

@@ -14,9 +14,11 @@ from tabulate import tabulate
 from dllm_bench.config.compose import group_config
 from dllm_bench.config.spec import RunSpec
 from dllm_bench.hashing import digest
+from dllm_bench.metrics.claims.layout import ItemKind
 from dllm_bench.reproduce.cells import PlannedCell, PlannedTable
 from dllm_bench.reproduce.papers import PAPERS, ReproduceOptions
 from dllm_bench.router_training.settings import RouterSettings, router_settings
+from dllm_bench.runs.scheduler import DECODES_AN_ITEM
 
 ROUTERS = "Routers"
 ACCURACY = "Accuracy runs"
@@ -44,12 +46,16 @@ GEMMA_SECONDS_IN_A_BATCH = 0.015  # for a pass of one item
 GEMMA_SECONDS_ALONE = 0.06
 GEMMA_WIDER_PASS = 1.5  # of each method but the baseline, so that Table 1's four rows cost 5.5
 
-# LLaDA-2. Its published TPS, seconds and TPF imply answers of about 450 tokens at 4.5 a pass.
+# LLaDA-2, for every block-causal model. Its published TPS, seconds and TPF imply answers of about
+# 450 tokens at 4.5 a pass.
 BLOCK_CAUSAL_PASSES = 100  # for an answer, with any decoder
 BLOCK_CAUSAL_SECONDS_IN_A_BATCH = 0.004  # for a pass of one item
 BLOCK_CAUSAL_SECONDS_ALONE = 0.03
 
-DECODES_A_TRACE = 2  # a traced item is decoded again, with a prediction at every open position
+# An autoregressive model of 8B parameters, whose pass is bound by reading its weights.
+ONE_TOKEN_SECONDS_IN_A_BATCH = 0.0006
+ONE_TOKEN_SECONDS_ALONE = 0.008
+
 ITEMS_IF_UNKNOWN = 1000  # for a task that has no `items` in a paper's file, and no `size`
 NOT_IN_THE_WORK = ("output_dir", "limit", "trace_items")
 
@@ -100,16 +106,38 @@ def masked_passes(planned: PlannedCell, spec: RunSpec) -> float:
     return passes
 
 
-def seconds_an_item(planned: PlannedCell, spec: RunSpec) -> float:
-    is_alone = spec.settings.batch_size == 1
-    if spec.model.kind == "block_causal":
-        a_pass = BLOCK_CAUSAL_SECONDS_ALONE if is_alone else BLOCK_CAUSAL_SECONDS_IN_A_BATCH
-        return BLOCK_CAUSAL_PASSES * a_pass
-    if spec.model.kind == "uniform":
-        seconds = GEMMA_PASSES * (GEMMA_SECONDS_ALONE if is_alone else GEMMA_SECONDS_IN_A_BATCH)
-        return seconds * (1 if planned.cell.method == planned.cell.baseline else GEMMA_WIDER_PASS)
+def masked_seconds(planned: PlannedCell, spec: RunSpec, is_alone: bool) -> float:
     tokens = masked_passes(planned, spec) * (prompt_tokens(spec) + spec.settings.gen_length)
     return tokens * SECONDS_A_TOKEN * (COST_AT_BATCH_1 if is_alone else 1)
+
+
+def uniform_seconds(planned: PlannedCell, spec: RunSpec, is_alone: bool) -> float:
+    seconds = GEMMA_PASSES * (GEMMA_SECONDS_ALONE if is_alone else GEMMA_SECONDS_IN_A_BATCH)
+    return seconds * (1 if planned.cell.method == planned.cell.baseline else GEMMA_WIDER_PASS)
+
+
+def block_causal_seconds(planned: PlannedCell, spec: RunSpec, is_alone: bool) -> float:
+    a_pass = BLOCK_CAUSAL_SECONDS_ALONE if is_alone else BLOCK_CAUSAL_SECONDS_IN_A_BATCH
+    return BLOCK_CAUSAL_PASSES * a_pass
+
+
+def autoregressive_seconds(planned: PlannedCell, spec: RunSpec, is_alone: bool) -> float:
+    a_pass = ONE_TOKEN_SECONDS_ALONE if is_alone else ONE_TOKEN_SECONDS_IN_A_BATCH
+    return spec.settings.gen_length / EARLY_STOP_GAIN * a_pass
+
+
+SECONDS_BY_KIND = {
+    "masked": masked_seconds,
+    "uniform": uniform_seconds,
+    "block_causal": block_causal_seconds,
+    "autoregressive": autoregressive_seconds,
+}
+
+
+def seconds_an_item(planned: PlannedCell, spec: RunSpec) -> float:
+    """A model whose file names no kind is taken to be masked."""
+    seconds = SECONDS_BY_KIND[spec.model.kind or "masked"]
+    return seconds(planned, spec, spec.settings.batch_size == 1)
 
 
 def router_passes(settings: RouterSettings, model_id: str, length: int) -> float:
@@ -151,17 +179,22 @@ def router_cost(planned: PlannedCell, options: ReproduceOptions) -> Cost:
     return Cost(digest(ROUTERS, spec.model.model_dump(), length), ROUTERS, 1, seconds)
 
 
+def run_key(spec: RunSpec) -> str:
+    """It is equal for two cells that share a run, and needs neither the model nor the data."""
+    return digest(spec.to_config() | dict.fromkeys(NOT_IN_THE_WORK))
+
+
 def costs(planned: PlannedCell, options: ReproduceOptions, sizes: dict[str, int]) -> Iterator[Cost]:
     if planned.needs_routers:
         yield router_cost(planned, options)
     for part, specs in ((ACCURACY, planned.accuracy), (SPEED, planned.speed)):
         for spec in specs:
-            key = digest(spec.to_config() | dict.fromkeys(NOT_IN_THE_WORK))
+            key = run_key(spec)
             items = item_count(planned, spec, sizes)
             seconds = seconds_an_item(planned, spec)
             yield Cost(key, part, items, seconds)
             traced = min(items, spec.settings.trace_items or 0)
-            yield Cost(f"{key}/traced", part, traced, DECODES_A_TRACE * seconds)
+            yield Cost(f"{key}/traced", part, traced, DECODES_AN_ITEM[ItemKind.TRACED] * seconds)
 
 
 def estimate_hours(
@@ -171,7 +204,8 @@ def estimate_hours(
     hours = {table.paper: dict.fromkeys(PARTS, 0.0) for table in tables}
     sizes = known_sizes()
     items_done: Counter[str] = Counter()
-    for table in sorted(tables, key=lambda table: not table.is_main):
+    asked = [table for table in tables if not table.is_for_claims]
+    for table in sorted(asked, key=lambda table: not table.is_main):
         for cost in (cost for planned in table.cells for cost in costs(planned, options, sizes)):
             new_items = max(0, cost.items - items_done[cost.key])
             items_done[cost.key] += new_items

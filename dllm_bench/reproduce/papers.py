@@ -21,6 +21,7 @@ from dllm_bench.options import Options
 PAPERS = ("eb_decode", "lsp", "oba")
 FILTERS = ("model", "task", "decoder")
 LISTS = ("paper", "table", "add", "seed", *FILTERS)
+FIXED_BY_A_TABLE = ("suite", "baseline", "baseline_model", "data_seed")
 MAX_SEEDS = 100
 NOT_TABLES = ("claims", "calibration")  # the other top-level keys of a paper's file
 
@@ -39,6 +40,7 @@ class PaperTable(Options):
     models: dict[str, str] = Field(min_length=1)  # all three by the paper's label
     tasks: dict[str, PaperTask] = Field(min_length=1)
     methods: dict[str, dict[str, Any]] = Field(min_length=1)  # overrides; the first is the baseline
+    baseline_model: str | None = None  # the first method runs on this, or on each model's `peer`
     without: dict[str, list[str]] = Field(default_factory=dict)  # the methods that a model lacks
     set: dict[str, Any] = Field(default_factory=dict)
     seeds: list[int] = Field([0], min_length=1)
@@ -113,7 +115,7 @@ class ReproduceOptions:
         seeds = len(lists.get("seed", []))
         if seeds > MAX_SEEDS:
             raise ConfigError(f"seed= lists {seeds:,} seeds, and a table's limit is {MAX_SEEDS}.")
-        fixed = [key for key in ("suite", "baseline", "data_seed") if key in values]
+        fixed = [key for key in FIXED_BY_A_TABLE if key in values]
         if fixed:
             raise ConfigError(
                 f"A paper's table fixes {fixed[0]}. Narrow it with model=, task=, decoder=."

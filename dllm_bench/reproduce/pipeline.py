@@ -1,46 +1,110 @@
-"""`reproduce`: check, calibrate, train routers, decode breadth first, and report."""
+"""`reproduce`: check, calibrate, let the scheduler decode and train, and report."""
 
 import logging
-import math
-from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 from tabulate import tabulate
 
 from dllm_bench.errors import BenchError
+from dllm_bench.metrics.claims.evidence import EvidenceReader
+from dllm_bench.metrics.claims.layout import CellCost, ItemKind
 from dllm_bench.report.summary import readable_runs
 from dllm_bench.report.tracking import track_tables
 from dllm_bench.report.writing import Report, write_report
+from dllm_bench.reproduce.agenda import PaperAgenda, RunsOfCell
 from dllm_bench.reproduce.calibration import calibrate, calibrations
 from dllm_bench.reproduce.cells import PlannedCell, PlannedTable
-from dllm_bench.reproduce.claims import claims_text, save_claims
+from dllm_bench.reproduce.claims import ClaimsReader, claims_text, save_claims
+from dllm_bench.reproduce.estimate import router_cost, seconds_an_item
 from dllm_bench.reproduce.papers import ReproduceOptions
 from dllm_bench.reproduce.preflight import Preflight
 from dllm_bench.reproduce.printing import results_text
 from dllm_bench.reproduce.routers import Training
 from dllm_bench.reproduce.sharing import SharedRuns
-from dllm_bench.router_training.training import train_routers
-from dllm_bench.runs.budget import Budget, OutOfTime
+from dllm_bench.runs.budget import MARGIN, REPORT_SECONDS, Budget
 from dllm_bench.runs.plan import Planner
-from dllm_bench.runs.rounds import Rounds
-from dllm_bench.runs.run_plan import InTurn, RunPlan
+from dllm_bench.runs.rounds import StoredWork
+from dllm_bench.runs.scheduler import DECODES_AN_ITEM, Need, Run, Scheduler
 from dllm_bench.runs.workers import Workers
 from dllm_bench.store.folder import MANIFEST
 
 logger = logging.getLogger(__name__)
-# Training routers takes hours, so under a budget the other cells get some items first. Those that
-# are compared with a routed cell get few, because they should be timed in turn with it.
-ITEMS_BEFORE_TRAINING = 256
-ITEMS_BESIDE_ROUTED_CELLS = 16
 SECONDS_BETWEEN_REPORTS = 1800
-SECONDS_A_TRAINING_STEP = 300  # a guess: loading the model, and a chunk of examples or an epoch
+REPORT_SECONDS_A_CELL = 1  # a guess, until a report has been timed
 
 
-def last_written(folder: Path) -> float:
-    """When a file below it last changed. Hidden files are locks, and hold no work."""
-    files = (file for file in folder.rglob("[!.]*") if file.is_file())
-    return max((file.stat().st_mtime for file in files), default=0.0)
+def stored_sizes(run: Run) -> Hashable:
+    """They change with every answer, timing, trace and verdict."""
+    return tuple(file.stat().st_size for file in sorted(cast(Path, run).glob("*.jsonl")))
+
+
+class ScheduledTraining:
+    """One model's training, as the scheduler sees it. A failure costs only its cells."""
+
+    def __init__(
+        self,
+        training: Training,
+        workers: Workers,
+        budget: Budget,
+        recipe_seconds: Callable[[], float],
+        on_fitted: Callable[[list[PlannedCell]], None],
+    ) -> None:
+        """`recipe_seconds` estimates the whole recipe, on one of these workers."""
+        self.training = training
+        self._workers = workers
+        self._budget = budget
+        self._recipe_seconds = recipe_seconds
+        self._on_fitted = on_fitted
+        self._has_failed = False
+
+    @property
+    def share(self) -> float:
+        return self.training.share
+
+    @property
+    def fitted_share(self) -> float:
+        return self.training.fitted_share
+
+    @property
+    def is_fitting(self) -> bool:
+        return not self._has_failed and self.training.is_fitting
+
+    @property
+    def is_unfinished(self) -> bool:
+        return not (self._has_failed or self.training.is_done)
+
+    def worker_seconds(self) -> float:
+        return self.training.seconds_left(self._recipe_seconds()) if self.is_unfinished else 0.0
+
+    def seconds_needed(self) -> float:
+        return self.worker_seconds() / self._workers.shape(self.training.recipe.loader).size
+
+    def advance(self, seconds: float, fit: bool) -> None:
+        try:
+            self.training.advance(self._workers, seconds, fit)
+            self._budget.has_made_progress = True
+        except BenchError as error:
+            self._fail(error)
+
+    def collect(self) -> None:
+        if self._has_failed:
+            return
+        try:
+            self.training.collect()
+            self._on_fitted(self.training.cells)
+        except BenchError as error:
+            self._fail(error)
+
+    def _fail(self, error: BenchError) -> None:
+        self._has_failed = True
+        cells = self.training.cells
+        logger.error("The routers of %s failed: %s", cells[0].cell.model, error)
+        for cell in cells:
+            cell.note(failure=f"Its routers were not trained. {error}")
 
 
 class Pipeline:
@@ -53,16 +117,19 @@ class Pipeline:
     ) -> None:
         self._options = options
         self._tables = tables
+        self._cells = [cell for table in tables for cell in table.cells]
         self._workers = workers
         self._budget = budget
         self._planner = Planner(workers.loader)
         self._folder = options.folder
         self._calibrations = calibrations(options)
         self._shared = SharedRuns(self._folder, self._planner)
-        self._trainings: list[Training] = []
-        self._plans: dict[PlannedCell, list[RunPlan]] = {}
+        self._routers: list[ScheduledTraining] = []
+        self._paths: dict[PlannedCell, list[Path]] = {}
+        self._work = StoredWork(
+            workers, budget, self._planner, self._seconds_to_finish, self._report_if_due
+        )
         self._reported_at = 0.0
-        self._next_step_seconds = 0.0  # of the work that the budget has put off
 
     def check(self, is_dry_run: bool) -> bool:
         """Returns whether every cell can run. If none can, that is an error."""
@@ -75,158 +142,142 @@ class Pipeline:
             cause = preflight.decisive_failure
             assert cause
             raise BenchError(f"Nothing was run. {cause.subject.capitalize()}: {cause.text}")
-        skipped = sum(not cell.can_run for table in self._tables for cell in table.cells)
+        skipped = sum(not cell.can_run for cell in self._cells)
         if skipped:
             logger.warning("The failed checks cost %d cells. All the others will run.", skipped)
-        self._trainings = [training for training in preflight.trainings if not training.is_done]
+        self._routers = [self._scheduled(t) for t in preflight.trainings if not t.is_done]
         return not failed
 
     def run(self) -> int:
+        self._budget.keep_back(REPORT_SECONDS + REPORT_SECONDS_A_CELL * len(self._cells))
         for paper, calibration in self._calibrations.items():
             tables = [table for table in self._tables if table.paper == paper]
             calibrate(calibration, tables, self._options, self._planner, self._workers)
-        main = [cell for table in self._tables if table.is_main for cell in table.cells]
-        others = [cell for table in self._tables if not table.is_main for cell in table.cells]
-        untrained = {cell for training in self._trainings for cell in training.cells}
-        self._plan([cell for cell in main + others if cell not in untrained])
-        time_up = None
-        try:
-            self._complete(main or others)
-            if main and others:
-                last = self._timed_again_by(others, main) + others
-                if not self._budget.seconds_left and self._has_work(last):
-                    raise OutOfTime
-                self._complete(last)
-        except OutOfTime:
-            time_up = self._budget.time_up_text(self._next_step_seconds)
-        self._note_failures(self._workers.judge.finish(self._budget.seconds_left))
-        return self._conclude(self._report(), time_up)
+        trainings = [routers.training for routers in self._routers]
+        waiting = {cell for each in trainings if not each.has_routers for cell in each.cells}
+        self._plan([cell for cell in self._cells if cell not in waiting])
+        Scheduler(self._work).reproduce(self._agenda, self._routers)
+        failures = self._work.failures | self._workers.judge.finish(self._budget.seconds_left)
+        for cell, paths in self._paths.items():
+            for path in failures.keys() & paths:
+                cell.note(failure=str(failures[path]))
+        return self._conclude(self._report(), self._time_up_text())
 
-    def _timed_again_by(
-        self, ablations: list[PlannedCell], main: list[PlannedCell]
-    ) -> list[PlannedCell]:
-        """The main cells on each model and task where an ablation shares a run.
+    @cached_property
+    def _agenda(self) -> PaperAgenda:
+        return PaperAgenda(
+            self._tables,
+            [ClaimsReader(paper, self._options).read() for paper in self._options.papers],
+            self._options.added,
+            standing=lambda paper, claim: EvidenceReader(self._folder, paper).standing(claim),
+            stamp=stored_sizes,
+        )
 
-        The shared runs are timed again with the ablation. If the rows beside them were not, one
-        column of TPS would mix the machine's speeds at two different hours.
-        """
+    def _scheduled(self, training: Training) -> ScheduledTraining:
+        on_an_h100 = router_cost(training.cells[0], self._options).seconds_an_item
 
-        def paths(cell: PlannedCell) -> set[Path]:
-            return {plan.path for plan in self._plans.get(cell, [])}
+        def on_this_machine() -> float:
+            return self._work.speed * on_an_h100
 
-        in_ablations = {path for cell in ablations for path in paths(cell)}
-        models_and_tasks = {cell.cell.key[:2] for cell in main if paths(cell) & in_ablations}
-        return [cell for cell in main if cell.cell.key[:2] in models_and_tasks]
-
-    def _has_work(self, cells: list[PlannedCell]) -> bool:
-        rounds = Rounds(self._plans_in_turn(cells), self._workers, self._budget)
-        return bool(self._trainings) or rounds.has_untried_items()
-
-    def _complete(self, cells: list[PlannedCell]) -> None:
-        trainings = [t for t in self._trainings if not set(t.cells).isdisjoint(cells)]
-        if trainings and self._options.command.hours:
-            routed = {cell.cell.key[:2] for training in trainings for cell in training.cells}
-            self._decode(cells, ITEMS_BESIDE_ROUTED_CELLS)
-            self._decode([c for c in cells if c.cell.key[:2] not in routed], ITEMS_BEFORE_TRAINING)
-        for training in trainings:
-            self._train(training)
-            self._trainings.remove(training)
-        rounds = self._decode(cells)
-        if not rounds.is_finished:
-            logger.info("%s", rounds.time_left_text())
-            self._next_step_seconds = rounds.seconds_for_next_step()
-            raise OutOfTime
+        return ScheduledTraining(training, self._workers, self._budget, on_this_machine, self._plan)
 
     def _plan(self, cells: list[PlannedCell]) -> None:
+        runs = {}
+        guessed = []
         for cell in (cell for cell in cells if cell.can_run):
             plans = [self._shared.share(self._planner.plan(spec)) for spec in cell.specs]
-            paths = [plan.path.relative_to(self._folder).as_posix() for plan in plans]
-            seeds = len(cell.accuracy)
-            self._plans[cell] = plans
-            cell.note(accuracy_runs=paths[:seeds], speed_runs=paths[seeds:])
+            guessed += [(plan, seconds_an_item(cell, plan.spec)) for plan in plans]
+            self._paths[cell] = [plan.path for plan in plans]
+            *accuracy, speed = self._paths[cell]
+            runs[cell] = RunsOfCell(frozenset(accuracy), speed, len(plans[0].prompts))
+            names = [path.relative_to(self._folder).as_posix() for path in self._paths[cell]]
+            cell.note(accuracy_runs=names[:-1], speed_runs=names[-1:])
         self._save()
+        self._work.add(guessed)
+        self._agenda.add(runs)
 
-    def _train(self, training: Training) -> None:
-        written = last_written(training.recipe.folder)
-        try:
-            train_routers([training.recipe], self._workers, self._budget)
-            self._budget.has_made_progress = True
-            self._plan(training.cells)
-        except OutOfTime:
-            if last_written(training.recipe.folder) > written:
-                self._budget.has_made_progress = True
-            self._next_step_seconds = SECONDS_A_TRAINING_STEP
-            raise
-        except BenchError as error:
-            logger.error("The routers of %s failed: %s", training.cells[0].cell.model, error)
-            for cell in training.cells:
-                cell.note(failure=f"Its routers were not trained. {error}")
+    def _whole_tables(self) -> list[Need]:
+        return [need for table in self._agenda.tables() for need in table]
 
-    def _decode(self, cells: list[PlannedCell], largest: float = math.inf) -> Rounds:
-        rounds = Rounds(self._plans_in_turn(cells), self._workers, self._budget)
-        for _ in rounds.run(largest):
-            # Tables are there to read during a long night, but the GPUs wait while they are made.
-            is_due = self._budget.seconds_used - self._reported_at > SECONDS_BETWEEN_REPORTS
-            if is_due and not rounds.is_finished:
-                self._report()
-        self._note_failures(rounds.failures)
-        return rounds
+    def _cost_of(self, table: PlannedTable, cell: PlannedCell) -> CellCost:
+        """By the estimate, at this machine's measured speed."""
+        scored = self._work.speed * sum(seconds_an_item(cell, spec) for spec in cell.accuracy)
+        timed = self._work.speed * seconds_an_item(cell, cell.speed[0])
+        traced = DECODES_AN_ITEM[ItemKind.TRACED] * timed
+        training = [each for each in self._routers if cell in each.training.cells]
+        return CellCost(
+            cell=(table.name, *cell.cell.key),
+            items=len(self._planner.selection(cell.accuracy[0]).items),
+            seconds={ItemKind.SCORED: scored, ItemKind.TIMED: timed, ItemKind.TRACED: traced},
+            training_seconds=sum(each.worker_seconds() for each in training),
+        )
 
-    def _note_failures(self, failures: dict[Path, BenchError]) -> None:
-        for cell, plans in self._plans.items():
-            for plan in plans:
-                if plan.path in failures:
-                    cell.note(failure=str(failures[plan.path]))
+    def _seconds_to_finish(self) -> float:
+        """Of the tables that were asked for. A cell starts afresh with its finished routers."""
+        unfinished = [each for each in self._routers if each.is_unfinished]
+        routed = {cell for each in unfinished for cell in each.training.cells}
+        worker_seconds = 0.0
+        for table in (table for table in self._tables if not table.is_for_claims):
+            for cell in routed.intersection(table.cells):
+                cost = self._cost_of(table, cell)
+                worker_seconds += cost.items * cost.seconds[ItemKind.SCORED]
+                timed = min(cost.items, cell.cell.speed_limit or cost.items)
+                worker_seconds += timed * cost.seconds[ItemKind.TIMED]
+        replaced = {path for cell in routed for path in self._paths.get(cell, [])}
+        needs = [replace(need, runs=need.runs - replaced) for need in self._whole_tables()]
+        seconds = self._work.seconds_for(need for need in needs if need.runs)
+        seconds += sum(each.seconds_needed() for each in unfinished)
+        return seconds + worker_seconds / self._work.workers
 
-    def _plans_in_turn(self, cells: list[PlannedCell]) -> list[RunPlan]:
-        """A run that two tables share is timed in turn with the rows of both."""
-        plans = {cell: self._plans.get(cell, []) for cell in cells if cell.can_run}
-        compared: defaultdict[Path, set[Path]] = defaultdict(set)
-        for table in self._tables:
-            for cell in plans.keys() & table.cells:
-                rivals = [cell, *table.compared_with(cell, self._options.added)]
-                paths = {plan.path for rival in rivals for plan in plans.get(rival, [])}
-                for plan in plans[cell]:
-                    compared[plan.path] |= paths
-        return [
-            replace(plan, in_turn=InTurn(frozenset(compared[plan.path])))
-            for cell_plans in plans.values()
-            for plan in cell_plans
-        ]
+    def _time_up_text(self) -> str | None:
+        """None if all the work is done."""
+        rungs = [need for each in self._agenda.open_comparisons() for need in each.next_rung]
+        needs = self._whole_tables() + rungs
+        if self._work.lacks(needs) or any(each.is_unfinished for each in self._routers):
+            return self._work.time_up_text(needs)
+        return None
 
     def _save(self) -> None:
         for table in self._tables:
             table.save(self._folder)
-        save_claims(self._options)
+        costs = [self._cost_of(t, cell) for t in self._tables for cell in t.cells if cell.can_run]
+        save_claims(self._options, costs)
+
+    def _report_if_due(self) -> None:
+        """Tables are there to read during a long night, but the GPUs wait while they are made."""
+        if self._budget.seconds_used - self._reported_at > SECONDS_BETWEEN_REPORTS:
+            self._report()
+            self._budget.keep_back(MARGIN * (self._budget.seconds_used - self._reported_at))
 
     def _report(self) -> Report | None:
-        self._save()
         self._reported_at = self._budget.seconds_used
+        self._save()
         if not any(self._folder.rglob(MANIFEST)):
             return None
         return write_report(self._folder, readable_runs(self._folder)[0])
 
+    def _count_failed(self, table: PlannedTable, report: Report | None, is_cut_short: bool) -> int:
+        fine = {"complete", "ungraded"}
+        if is_cut_short or table.is_for_claims:
+            fine |= {"incomplete", "not run"}
+        rows = report.results[table.name].rows if report else []
+        good = {row.cell.key for row in rows if row.status in fine}
+        return sum(not each.can_run or each.cell.key not in good for each in table.cells)
+
     def _conclude(self, report: Report | None, time_up: str | None) -> int:
-        failed = 0
-        # A cell that the budget cut short is no failure.
-        fine = {"complete", "ungraded"} | ({"incomplete", "not run"} if time_up else set())
-        for table in self._tables:
-            rows = report.results[table.name].rows if report else []
-            good = {row.cell.key for row in rows if row.status in fine}
-            failed += sum(not c.can_run or c.cell.key not in good for c in table.cells)
-            if report:
-                print(results_text(report.results[table.name]), flush=True)
         if report:
+            asked = [table for table in self._tables if not table.is_for_claims]
+            texts = [claims_text(report, self._options)]
+            texts += [results_text(report.results[table.name]) for table in asked]
+            print("\n\n".join(text.rstrip() for text in texts if text), flush=True)
             names = [table.name for table in self._tables]
             track_tables(self._folder, report, names, self._options.command.wandb)
             logger.info("Open %s", self._folder / "report.html")
+        failed = sum(self._count_failed(table, report, bool(time_up)) for table in self._tables)
         if failed:
             logger.error(
                 "%d cells failed or are incomplete. The same command retries them.", failed
             )
         if time_up:
             logger.info("%s", time_up)
-        claims = claims_text(report, self._options) if report else ""
-        if claims:
-            print(claims, flush=True)
         return int(bool(failed))

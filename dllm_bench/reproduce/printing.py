@@ -5,6 +5,7 @@ from tabulate import tabulate
 from dllm_bench.metrics.tables.results import Results
 from dllm_bench.report.tables.layout import listed_table
 from dllm_bench.reproduce.cells import PlannedCell, PlannedTable
+from dllm_bench.words import counted
 
 
 def plan_row(planned: PlannedCell) -> dict[str, object]:
@@ -24,6 +25,10 @@ def plan_row(planned: PlannedCell) -> dict[str, object]:
 
 
 def plan_text(planned: PlannedTable) -> str:
+    if planned.is_for_claims:
+        methods = "; ".join(dict.fromkeys(each.cell.method for each in planned.cells))
+        cells = counted(len(planned.cells), "cell")
+        return f"{planned.table.title}: {cells}, as far as the claims need them ({methods})\n"
     rows = [plan_row(cell) for cell in planned.cells]
     columns = {key: [row[key] for row in rows] for key in rows[0]}
     filled = {key: values for key, values in columns.items() if any(values)}

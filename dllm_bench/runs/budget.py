@@ -4,6 +4,8 @@ import math
 from time import monotonic
 
 MARGIN = 1.5  # on the budget that is advised
+MOST_KEPT_BACK = 0.15  # of the budget
+REPORT_SECONDS = 10  # what the smallest report takes, with its figures
 
 
 class OutOfTime(Exception):
@@ -15,6 +17,11 @@ class Budget:
         self.seconds = math.inf if hours is None else 3600 * hours
         self.has_made_progress = False  # whether this command has stored any work
         self._started = monotonic()
+        self._kept_seconds = 0.0
+
+    def keep_back(self, seconds: float) -> None:
+        """Leaves time for what follows the work, such as writing the report."""
+        self._kept_seconds = min(seconds, MOST_KEPT_BACK * self.seconds)
 
     @property
     def seconds_used(self) -> float:
@@ -22,7 +29,7 @@ class Budget:
 
     @property
     def seconds_left(self) -> float:
-        return max(0.0, self.seconds - self.seconds_used)
+        return max(0.0, self.seconds - self._kept_seconds - self.seconds_used)
 
     def time_up_text(self, next_step_seconds: float) -> str:
         """A command that achieved nothing names the budget with which it would."""

@@ -1,210 +1,280 @@
-"""Breadth-first work: every run gets its first items before any run gets more.
-
-A round takes all runs to the same place in their seeded order of items. So whenever the work
-stops, the runs that are compared with each other hold the same items.
-"""
+"""Does the scheduler's rounds on real runs, and prices them at this machine's measured speed."""
 
 import logging
 import math
-from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
-from itertools import chain, count
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import chain, takewhile
 from pathlib import Path
+from statistics import fmean
 
 from tqdm import tqdm
 
 from dllm_bench.errors import BenchError
+from dllm_bench.metrics.claims.layout import ItemKind
 from dllm_bench.runs.budget import Budget
-from dllm_bench.runs.execute import distinct_plans, execute_all, panel_of
-from dllm_bench.runs.run_plan import RunPlan
+from dllm_bench.runs.decoding import prompt_hash
+from dllm_bench.runs.execute import execute_round
+from dllm_bench.runs.open_run import Share, default_trace_count
+from dllm_bench.runs.plan import Planner
+from dllm_bench.runs.run_plan import InTurn, RunPlan
+from dllm_bench.runs.scheduler import DECODES_AN_ITEM, Need, Run, Scheduler, Work, smallest_step
 from dllm_bench.runs.turns import items_to_time_again
 from dllm_bench.runs.workers import Workers
-from dllm_bench.store.folder import ERRORS, SAMPLES, TIMINGS, RunFolder
+from dllm_bench.store.folder import SAMPLES, TIMINGS, TRACES, RunFolder
 
 logger = logging.getLogger(__name__)
-FIRST_ROUND = 4  # items; it is done whatever the budget, so that no cell is empty
-ITEMS_PER_TIMED_ITEM = 4  # where a batched run gives the accuracy, and a timed one the speed
-MIN_USEFUL_SHARE = 0.1  # of the budget, for one more round after a shortened one
 
 
-def round_sizes() -> Iterator[int]:
-    """Few rounds, since each one loads every model again."""
-    return chain([FIRST_ROUND, 16], (64 << doublings for doublings in count()))
-
-
-@dataclass
 class RunProgress:
-    plan: RunPlan
-    pace: int  # a round's items for each item of this run
-    done: set[str] = field(default_factory=set)  # the stored items that need no new turn
-    failed: set[str] = field(default_factory=set)
-    seconds: dict[tuple[str, str | None], float] = field(default_factory=dict)  # of each decode
-    outdated: set[tuple[str, str | None]] = field(default_factory=set)  # not used for forecasts
+    """What one run has stored, and how long its items took."""
 
-    def read(self, to_time_again: Collection[str]) -> None:
+    def __init__(self, plan: RunPlan, guessed_seconds: float) -> None:
+        self.plan = plan
+        self.guessed_seconds = guessed_seconds
+        self.read()
+        self._earlier_decodes = set(self._seconds)
+
+    def read(self) -> None:
         folder = RunFolder(self.plan.path)
-        lines = chain(folder.lines(SAMPLES), folder.lines(TIMINGS))
-        self.seconds = {(line["id"], line.get("timing_id")): line["seconds"] for line in lines}
-        self.done = {id for id, _ in self.seconds if id not in to_time_again}
-        self.failed = folder.read(ERRORS).keys() - {id for id, _ in self.seconds}
+        samples = list(folder.lines(SAMPLES))
+        decodes = chain(samples, folder.lines(TIMINGS))
+        self._seconds = {(line["id"], line.get("timing_id")): line["seconds"] for line in decodes}
+        self._sample_hashes = {line["id"]: line.get("prompt_hash") for line in samples}
+        self._trace_hashes = {line["id"]: line.get("prompt_hash") for line in folder.lines(TRACES)}
+        self._mean_seconds: float | None = None
 
-    def items_in(self, size: float) -> int:
-        return math.ceil(min(len(self.plan.prompts), size / self.pace))
-
-    def missing(self, size: float) -> int:
-        return sum(p.id not in self.done for p in self.plan.prompts[: self.items_in(size)])
-
-    def has_untried_items(self, size: float) -> bool:
-        tried = self.done | self.failed
-        return any(prompt.id not in tried for prompt in self.plan.prompts[: self.items_in(size)])
-
-    def seconds_needed(self, size: float) -> float:
-        """On one worker, at this run's own measured speed."""
-        recent = [seconds for key, seconds in self.seconds.items() if key not in self.outdated]
-        measured = recent or list(self.seconds.values())
-        return self.missing(size) * sum(measured) / max(1, len(measured))
-
-
-def read_progress(runs: list[RunProgress]) -> None:
-    plans = [run.plan for run in runs]
-    again = items_to_time_again(plans, {plan.path: plan.prompts for plan in plans})
-    for run in runs:
-        run.read(again[run.plan.path])
-
-
-class Rounds:
-    def __init__(self, plans: list[RunPlan], workers: Workers, budget: Budget) -> None:
-        self.failures: dict[Path, BenchError] = {}
-        self._workers = workers
-        self._budget = budget
-        panels = defaultdict(list)
-        for plan in distinct_plans(plans):
-            panels[panel_of(plan)].append(plan)
-        self._unfinished: dict[str, list[RunProgress]] = {}
-        for key, panel in panels.items():
-            timed = [plan.identity["timed"] for plan in panel]
-            pace = 1 if all(timed) else ITEMS_PER_TIMED_ITEM
-            self._unfinished[key] = [
-                RunProgress(plan, pace if is_timed else 1)
-                for plan, is_timed in zip(panel, timed, strict=True)
-            ]
-        read_progress(self._runs())
-        # Wall time for each second of decoding: workers lower it, loading and grading raise it.
-        self._wall_share = 1 / workers.shape(plans[0].loader).size if plans else 1.0
+    def holds(self, plan: RunPlan, kind: ItemKind) -> list[bool]:
+        """For each item of `plan`, which may be longer than the run's own."""
+        hashes = self._trace_hashes if kind is ItemKind.TRACED else self._sample_hashes
+        return [p.id in hashes and hashes[p.id] == prompt_hash(p) for p in plan.prompts]
 
     @property
-    def is_finished(self) -> bool:
-        return not self._unfinished
+    def measured_seconds(self) -> float | None:
+        """For an item. An earlier command may have had a busier machine, so this one's count."""
+        if self._mean_seconds is None and self._seconds:
+            recent = [self._seconds[key] for key in self._seconds.keys() - self._earlier_decodes]
+            self._mean_seconds = fmean(recent or self._seconds.values())
+        return self._mean_seconds
 
-    def seconds_needed(self, size: float = math.inf) -> float:
-        return self._wall_share * sum(run.seconds_needed(size) for run in self._runs())
+    @property
+    def seconds_spent(self) -> float:
+        untimed_decodes = DECODES_AN_ITEM[ItemKind.TRACED] * len(self._trace_hashes)
+        return sum(self._seconds.values()) + untimed_decodes * (self.measured_seconds or 0)
 
-    def run(self, largest: float = math.inf) -> Iterator[int]:
-        """Yields each round's size when it is done. It ends early if the budget is spent."""
-        reached = 0
-        for scheduled in round_sizes():
-            if self.is_finished or scheduled > largest:
-                return
-            while self._largest_that_fits(scheduled) < scheduled:
-                size = self._shortened_size(scheduled)
-                if size <= reached:
-                    return
-                reached = size
-                self._run_round(size)
-                yield size
-                if self._budget.seconds_left < MIN_USEFUL_SHARE * self._budget.seconds:
-                    return
-            reached = scheduled
-            if self._run_round(scheduled):
-                yield scheduled
 
-    def time_left_text(self) -> str:
-        needed = tqdm.format_interval(self.seconds_needed())
-        return f"At the measured speed, all the remaining items would take about {needed}."
+class StoredWork(Work):
+    """A run is known by its folder. An item that fails is tried once for each need."""
 
-    def seconds_for_next_step(self) -> float:
-        return self.seconds_needed(self._next_step())
+    def __init__(
+        self,
+        workers: Workers,
+        budget: Budget,
+        planner: Planner,
+        seconds_to_finish: Callable[[], float],
+        before_round: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`seconds_to_finish` gives the wall time of all that the command has still to do."""
+        self.failures: dict[Path, BenchError] = {}
+        self.speed = 1.0  # the measured seconds for each guessed one
+        self._seconds_to_finish = seconds_to_finish
+        self._before_round = before_round
+        self._workers = workers
+        self._budget = budget
+        self._planner = planner
+        self._runs: dict[Run, RunProgress] = {}
+        self._copies: dict[Run, int] = {}  # of its model, which decode at once
+        self._longer_plans: dict[tuple[Run, int], RunPlan] = {}
+        self._tried: dict[tuple[ItemKind, frozenset[Run]], int] = {}
+        self._lacking: dict[Need, dict[Run, list[int]]] = {}
+        self._used_models: set[object] = set()
+        self._wall_seconds = 0.0  # of the rounds that show the cost of loading and grading
+        self._decoding_seconds = 0.0
 
-    def has_untried_items(self, size: float = math.inf) -> bool:
-        return any(run.has_untried_items(size) for run in self._runs())
+    @property
+    def workers(self) -> int:
+        return max(self._copies.values(), default=1)
 
-    def _runs(self) -> list[RunProgress]:
-        return [run for runs in self._unfinished.values() for run in runs]
+    @property
+    def has_made_progress(self) -> bool:
+        return self._budget.has_made_progress
 
-    def _shortened_size(self, scheduled: int) -> int:
-        """The size of a round that the budget cannot hold whole."""
-        size = self._largest_that_fits(scheduled)
-        if self.has_untried_items(size) or not self._may_measure_again():
-            return size
-        for run in self._runs():
-            run.outdated = set(run.seconds)
-        return min(self._next_step(), scheduled)
+    @property
+    def seconds_left(self) -> float:
+        return self._budget.seconds_left
 
-    def _may_measure_again(self) -> bool:
-        """Stored timings may be those of a busy machine, so they alone never stop a command."""
-        return not self._budget.has_made_progress and self._budget.seconds_left > 0
+    def add(self, plans: Iterable[tuple[RunPlan, float]]) -> None:
+        """Each plan comes with a guess at an item's seconds, which counts until it is measured."""
+        added: dict[Path, RunProgress] = {}
+        for plan, seconds in plans:
+            known = added.get(plan.path) or self._runs.get(plan.path)
+            # Two configs can come out as one run. The one with more items stands for both.
+            if not known or len(plan.prompts) > len(known.plan.prompts):
+                added[plan.path] = RunProgress(plan, seconds)
+                self._copies[plan.path] = self._workers.shape(plan.loader).size
+        self._runs.update(added.items())
+        self._grade_stored(list(added.values()))
+        self._note_changes(set(added))
 
-    def _next_step(self) -> int:
-        """The smallest round that decodes something, and gives each run an item to measure."""
-        runs = self._runs()
-        pace = max(run.pace for run in runs)
-        sizes = range(pace, pace * max(len(run.plan.prompts) for run in runs), pace)
-        return pace * (1 + bisect_left(sizes, True, key=self.has_untried_items))
-
-    def _largest_that_fits(self, scheduled: int) -> int:
-        sizes = range(FIRST_ROUND + 1, scheduled + 1)
-        return FIRST_ROUND + bisect_right(sizes, self._budget.seconds_left, key=self.seconds_needed)
-
-    def _run_round(self, size: int) -> bool:
-        """Returns whether there was anything to decode."""
-
-        def is_last(runs: list[RunProgress]) -> bool:
-            return all(run.items_in(size) == len(run.plan.prompts) for run in runs)
-
-        # A panel's last round runs even with nothing to decode, as verdicts may be missing.
-        panels = {
-            key: runs
-            for key, runs in self._unfinished.items()
-            if is_last(runs) or any(run.missing(size) for run in runs)
+    def missing(self, need: Need) -> dict[Run, int]:
+        tried = self._tried.get((need.kind, need.runs), 0)
+        if need.items <= tried:
+            return {}
+        counts = {
+            run: bisect_left(places, need.items) - bisect_left(places, tried)
+            for run, places in self._lacking_places(need).items()
         }
-        runs = [run for panel in panels.values() for run in panel]
-        has_work = any(run.missing(size) for run in runs)
-        if has_work:
-            self._announce(size)
-        started: set[str] = set()
+        return {run: count for run, count in counts.items() if count}
 
-        def may_start(panel: str) -> bool:
-            is_free = size == FIRST_ROUND or not any(run.missing(size) for run in panels[panel])
-            if is_free or self._budget.seconds_left:
-                started.add(panel)
-            return panel in started
+    def seconds_an_item(self, run: Run) -> float:
+        progress = self._runs[run]
+        seconds = progress.measured_seconds or self.speed * progress.guessed_seconds
+        return self.overhead * seconds / self._copies[run]
+
+    @property
+    def overhead(self) -> float:
+        """The wall time for each second that all workers decode. Loading and grading raise it."""
+        return self._wall_seconds / self._decoding_seconds if self._decoding_seconds else 1.0
+
+    def decode(self, needs: list[Need], purpose: str, is_optional: bool = True) -> None:
+        needs = [need for need in needs if self.missing(need)]
+        self._before_round()
+        self._announce(purpose, needs)
+        shares = [share for need in needs for share in self._shares_of(need)]
+        runs = {share.plan.path for share in shares}
+        has_started: dict[tuple[str, str], bool] = {}
+
+        def may_start(plan: RunPlan) -> bool:
+            """The runs of one model and task are compared, so all of them start, or none."""
+            panel = plan.spec.names["model"], plan.spec.names["task"]
+            return has_started.setdefault(panel, self._budget.seconds_left > 0 or not is_optional)
 
         began = self._budget.seconds_used
-        decoded_before = self._decoding_seconds(runs)
-        items = {run.plan.path: run.items_in(size) for run in runs}
-        self.failures |= execute_all([run.plan for run in runs], self._workers, items, may_start)
-        read_progress(runs)
-        decoded = self._decoding_seconds(runs) - decoded_before
-        if decoded > 0:
-            self._budget.has_made_progress = True
-            self._wall_share = (self._budget.seconds_used - began) / decoded
-        for key in started:
-            self._unfinished[key] = [r for r in panels[key] if r.plan.path not in self.failures]
-            if is_last(self._unfinished[key]):
-                del self._unfinished[key]
-        return has_work
+        spent = self._seconds_spent(runs)
+        self.failures |= execute_round(shares, self._workers, may_start)
+        for run in runs:
+            self._runs[run].read()
+        self._note_changes(set(runs))
+        wall_seconds = self._budget.seconds_used - began
+        self._note_time(shares, wall_seconds, self._seconds_spent(runs) - spent)
+        if all(has_started.values()):
+            for need in needs:
+                key = (need.kind, need.runs)
+                self._tried[key] = max(need.items, self._tried.get(key, 0))
 
-    def _announce(self, size: int) -> None:
-        parts = [f"Decoding up to the first {size:,} items of every run."]
-        if self.seconds_needed():
+    def time_left_text(self) -> str:
+        needed = tqdm.format_interval(self._seconds_to_finish())
+        return f"At the measured speed, all the remaining work would take about {needed}."
+
+    def time_up_text(self, needs: list[Need]) -> str:
+        """`needs` are those of the whole command."""
+        next_step = self.seconds_for(smallest_step(self, needs)) if self.lacks(needs) else 0.0
+        return f"{self._budget.time_up_text(next_step)} {self.time_left_text()}"
+
+    def _plan_for(self, run: Run, items: int) -> RunPlan:
+        """A claim may need more items than the run's table asks for."""
+        plan = self._runs[run].plan
+        settings = plan.spec.settings
+        if items <= len(plan.prompts) or len(plan.prompts) != settings.limit:
+            return plan
+        if (run, items) not in self._longer_plans:
+            spec = replace(plan.spec, settings=settings.model_copy(update={"limit": items}))
+            self._longer_plans[run, items] = self._planner.plan(spec)
+        return self._longer_plans[run, items]
+
+    def _plans_for(self, need: Need) -> list[RunPlan]:
+        runs = [run for run in self._runs if run in need.runs and run not in self.failures]
+        if need.kind is ItemKind.SCORED:
+            return [self._runs[run].plan for run in runs]
+        plans = [self._plan_for(run, need.items) for run in runs]
+        if need.kind is ItemKind.TRACED:
+            return plans
+        in_turn = (InTurn(frozenset(plan.path for plan in plans), stop=need.items),)
+        return [replace(plan, in_turn=in_turn) for plan in plans]
+
+    def _lacking_places(self, need: Need) -> dict[Run, list[int]]:
+        """For each run, the places in its seeded order that lack an answer, a turn or a trace."""
+        planned = min(len(self._runs[run].plan.prompts) for run in need.runs)
+        whole = replace(need, items=max(need.items, planned))
+        if whole not in self._lacking:
+            self._lacking[whole] = self._read_lacking(self._plans_for(whole), need.kind)
+        return self._lacking[whole]
+
+    def _read_lacking(self, plans: list[RunPlan], kind: ItemKind) -> dict[Run, list[int]]:
+        compared = [] if kind is ItemKind.TRACED else plans
+        again = items_to_time_again(compared, {plan.path: plan.prompts for plan in plans})
+        lacking: dict[Run, list[int]] = {}
+        for plan in plans:
+            held = self._runs[plan.path].holds(plan, kind)
+            lacking[plan.path] = [
+                place
+                for place, prompt in enumerate(plan.prompts)
+                if not held[place] or prompt.id in again[plan.path]
+            ]
+        return lacking
+
+    def _shares_of(self, need: Need) -> list[Share]:
+        traces = need.items if need.kind is ItemKind.TRACED else 0
+        return [Share(plan, need.items, traces) for plan in self._plans_for(need)]
+
+    def _grade_stored(self, runs: list[RunProgress]) -> None:
+        """An earlier command may have been stopped before it graded, or had another grader."""
+        shares = []
+        for run in runs:
+            stored = len(list(takewhile(bool, run.holds(run.plan, ItemKind.SCORED))))
+            if stored:
+                shares.append(Share(replace(run.plan, in_turn=(), stored_baseline=None), stored))
+        if shares:
+            self.failures |= execute_round(shares, self._workers)
+
+    def _note_changes(self, runs: set[Run]) -> None:
+        self._lacking = {
+            need: places for need, places in self._lacking.items() if runs.isdisjoint(need.runs)
+        }
+        measured = [run for run in self._runs.values() if run.measured_seconds]
+        if measured:
+            guessed = sum(run.guessed_seconds for run in measured)
+            self.speed = sum(run.measured_seconds or 0 for run in measured) / guessed
+
+    def _seconds_spent(self, runs: Iterable[Run]) -> float:
+        return sum(self._runs[run].seconds_spent / self._copies[run] for run in runs)
+
+    def _note_time(self, shares: list[Share], wall_seconds: float, decoding_seconds: float) -> None:
+        """A model's first round may download and compile it, which no later round does."""
+        models = {share.plan.loader for share in shares}
+        if decoding_seconds > 0:
+            self._budget.has_made_progress = True
+            if models <= self._used_models:
+                self._wall_seconds += wall_seconds
+                self._decoding_seconds += decoding_seconds
+        self._used_models |= models
+
+    def _announce(self, purpose: str, needs: list[Need]) -> None:
+        most: dict[ItemKind, int] = {}
+        for need in sorted(needs, key=lambda need: need.items):
+            most[need.kind] = need.items
+        sizes = ", ".join(f"{most[kind]:,} {kind}" for kind in ItemKind if kind in most)
+        parts = [f"{purpose}: up to {sizes}."]
+        if any(run.measured_seconds for run in self._runs.values()):
             parts.append(self.time_left_text())
-        left = self._budget.seconds_left
-        if math.isfinite(left):
-            parts.append(f"The budget has {tqdm.format_interval(left)} left.")
+        if math.isfinite(self._budget.seconds_left):
+            parts.append(f"The budget has {tqdm.format_interval(self._budget.seconds_left)} left.")
         logger.info("%s", " ".join(parts))
 
-    @staticmethod
-    def _decoding_seconds(runs: list[RunProgress]) -> float:
-        return sum(sum(run.seconds.values()) for run in runs)
+
+def fill_breadth_first(
+    plans: list[RunPlan], workers: Workers, budget: Budget
+) -> tuple[dict[Path, BenchError], str | None]:
+    """Returns the failures and, if the budget did not suffice, what to tell the user."""
+    # The plans of a sweep say themselves which of them take turns, so they are one need.
+    most_items = max(len(plan.prompts) for plan in plans)
+    needs = [Need(ItemKind.SCORED, frozenset(plan.path for plan in plans), most_items)]
+    for plan in plans:
+        traces = min(default_trace_count(plan), len(plan.prompts))
+        needs.append(Need(ItemKind.TRACED, frozenset({plan.path}), traces))
+    planner = Planner(workers.loader)
+    work: StoredWork = StoredWork(workers, budget, planner, lambda: work.seconds_for(needs))
+    work.add((plan, 1.0) for plan in plans)
+    Scheduler(work).fill(needs)
+    return work.failures, work.time_up_text(needs) if work.lacks(needs) else None

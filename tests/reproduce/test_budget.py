@@ -11,6 +11,7 @@ from dllm_bench.runs import decoding, plan
 
 HOUR = 3600
 BOTH_TASKS = [*LSP, "task=sudoku,countdown", "speed_items=10", "trace_items=0", "limit=40"]
+BOTH_TASKS += ["gen_length=8"]
 
 
 @pytest.fixture
@@ -46,14 +47,14 @@ def test_a_budget_leaves_equal_samples_and_more_hours_continue(
     outcome = reproduce(bench, *BOTH_TASKS, f"hours={120 / HOUR}")
     assert outcome.status == 0, outcome.err
     rows = table(bench.root)
-    assert (rows["n"].tolist(), rows["speed_n"].tolist()) == ([24] * 4, [6] * 4)
-    assert len(decoded) == 120
-    assert "all the remaining items would take about 01:20" in outcome.err
+    assert (rows["n"].tolist(), rows["speed_n"].tolist()) == ([16] * 4, [10] * 4)
+    assert len(decoded) == 104  # 14 seconds are kept for the report
+    assert "all the remaining work would take about 01:36" in outcome.err
     assert rows["accuracy_change"].notna().sum() == 2
     assert_each_run_holds_a_prefix(bench.root)
 
     assert reproduce(bench, *BOTH_TASKS, f"hours={45 / HOUR}").status == 0
-    assert table(bench.root)["n"].tolist() == [32] * 4
+    assert table(bench.root)["n"].tolist() == [25] * 4
     assert reproduce(bench, *BOTH_TASKS).status == 0
     rows = table(bench.root)
     assert (len(decoded), set(rows["status"]), rows["side_by_side"].all()) == (
@@ -124,7 +125,7 @@ def test_timings_from_a_busy_machine_do_not_stop_a_later_call(bench, decoded, no
     slow_down_stored_timings(bench.root)
     decoded.clear()
     outcome = reproduce(bench, *ONE_TASK, f"hours={30.5 / HOUR}")
-    assert (len(decoded), table(bench.root)["n"].tolist()) == (30, [16, 16])
+    assert (len(decoded), table(bench.root)["n"].tolist()) == (24, [9, 9])
     assert "The same command continues" in outcome.err
 
 

@@ -26,7 +26,7 @@ def planned(*overrides):
 )
 def test_the_full_plan_has_every_published_cell(shared, paper, file, cells):
     published = pd.read_csv(shared / "published" / f"{file}.csv", index_col=[2, 0, 1])
-    ours = {each.cell.key: each.cell.published for each in planned(f"paper={paper}")}
+    ours = {each.cell.key: each.cell.published for each in planned(f"paper={paper}", "table=1")}
     assert len(published) == cells
     assert {k: v for k, v in ours.items() if "Writing" not in k[1]} == published.to_dict("index")
 
@@ -45,17 +45,30 @@ def test_obas_published_means(shared):
 @pytest.mark.parametrize("scale", ["full", "tiny"])
 def test_each_cell_has_two_speeds_on_the_same_items(scale):
     for each in planned(f"paper={','.join(names_in('paper'))}", "table=all", f"scale={scale}"):
-        for accuracy, speed in zip(each.accuracy, each.speed, strict=True):
+        [speed] = each.speed
+        for accuracy in each.accuracy:
             ours, timed = accuracy.settings, speed.settings
             assert ours.batch_size > 1 == timed.batch_size
             assert (ours.stop_at_eos, ours.items_seed, timed.items_seed) == (True, 0, 0)
             assert timed.stop_at_eos == (speed.names["protocol"] in ("flowblock", "oba", "tiny"))
             assert timed.limit == 64 or scale == "tiny"
-        assert len(each.speed) == (3 if "gemma" in each.speed[0].names["model"] else 1)
+        assert len(each.accuracy) == (3 if "gemma" in each.speed[0].names["model"] else 1)
+
+
+def test_table_1_comes_with_the_ablations_that_claims_read_unless_a_table_is_named():
+    def tables(*overrides):
+        return plan_tables(ReproduceOptions.parse(["paper=lsp", "task=gsm8k", *overrides]))
+
+    main, ablations = tables()
+    methods = {each.cell.method for each in ablations.cells}
+    assert (main.is_for_claims, ablations.is_for_claims) == (False, True)
+    assert {"Full", "LSP", "No snapping"} <= methods and "No cache" not in methods
+    assert [table.name for table in tables("table=table1")] == ["lsp-table1"]
 
 
 def test_what_moves_a_cell_off_the_paper():
     common = ["paper=eb_decode", "model=llada_1_5", "task=gsm8k", "decoder=fast_dllm,eb_decode"]
+    common += ["table=table1"]
 
     def reasons(*overrides):
         return {each.cell.method: each.cell.unlike for each in planned(*common, *overrides)}
@@ -79,6 +92,7 @@ def test_what_moves_a_cell_off_the_paper():
         ("paper=oba task=sudoku", "in these tables"),
         ("model=llada_1_5 task=mmlu", "No cell"),
         ("paper=lsp add=oba", "fits no model"),
+        ("paper=lsp gpus=8", "--dry-run forecasts"),
         ("paper=lsp limit=1,2", "takes one value"),
         ("paper=lsp baseline=lsp", "fixes baseline"),
         ("paper=lsp seed=-1", "seed=-1"),

@@ -10,7 +10,7 @@ from scripted import use_in_runs
 from dllm_bench.decoders.lsp import Lsp
 from dllm_bench.errors import DataError
 from dllm_bench.metrics.tables.grid import SUFFIX
-from dllm_bench.reproduce import pipeline
+from dllm_bench.reproduce.routers import Training
 
 
 def test_a_tiny_table_is_marked_and_says_which_speed_is_which(finished):
@@ -58,7 +58,7 @@ def test_routers_that_fail_to_train_cost_only_their_cells(bench, monkeypatch, no
     def unreachable(*_):
         raise DataError("The hub is down.")
 
-    monkeypatch.setattr(pipeline, "train_routers", unreachable)
+    monkeypatch.setattr(Training, "advance", unreachable)
     overrides = ["paper=eb_decode", "decoder=fast_dllm,learn2pd", "limit=1", *SMALL_ROUTERS]
     assert reproduce(bench, *LSP, *overrides).status == 1
     rows = table(bench.root, "eb_decode-table1-tiny")
@@ -71,6 +71,7 @@ def test_the_full_config_runs_on_substituted_models(bench, shared, no_gpu, no_fi
     overrides = [f"sources.{name}={shared}/reference/{each}" for name, each in sources.items()]
     overrides += [f"data_root={shared}/data", f"routers.data={shared}/data/gsm8k", *SMALL_ROUTERS]
     overrides += ["paper=eb_decode", "gen_length=4", "limit=1", "trace_items=0", "workers=1"]
+    overrides += ["table=table1"]
     outcome = reproduce(bench, *overrides, "task.allow_unsandboxed=true")
     assert outcome.status == 0, outcome.err
     rows = table(bench.root, "eb_decode-table1")
@@ -97,7 +98,7 @@ def test_seeds_are_pooled_and_tasks_weigh_equally(bench, tmp_path, no_figures):
     overrides = ["paper=ours", "limit=3", "trace_items=0", "model.device=cpu"]
     assert reproduce(bench, "-cd", tmp_path, *overrides).status == 0
     rows = table(bench.root, "ours-table1").set_index("task")
-    assert rows.loc["S", ["n", "seeds", "answers_compared"]].tolist() == [3, 2, 6]
+    assert rows.loc["S", ["n", "seeds", "answers_compared"]].tolist() == [3, 2, 3]
     assert rows["accuracy"]["Mean"] == pytest.approx(rows["accuracy"][["S", "C"]].mean())
     assert rows["tpf"]["Mean"] == pytest.approx(rows["tpf"][["S", "C"]].prod() ** 0.5)
 
