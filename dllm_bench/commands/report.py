@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from dllm_bench.report.claims_screen import verdict_screen
 from dllm_bench.report.summary import readable_runs
 from dllm_bench.report.tables.terminal import paragraph, render, render_frontier
 from dllm_bench.report.writing import write_report
@@ -11,6 +12,8 @@ def report(root: Path) -> int:
     runs, unreadable = readable_runs(root)
     if runs:
         written = write_report(root, runs)
+        if written.claims:
+            print(verdict_screen(written.claims), end="\n\n")
         print(render(written.summary))
         for section in written.frontiers:
             print("", render_frontier(section.decoders, section.ranking), sep="\n")

@@ -46,7 +46,8 @@ def acceptance_delays(trace: Trace, answer: list[int]) -> NDArray[np.int64]:
     """
     holds = trace.top_token[:, : len(answer)] == np.array(answer, dtype=np.int64)
     commit_pass = trace.commit_pass[: len(answer)].astype(np.int64)
-    return np.where(holds.any(axis=0), commit_pass - holds.argmax(axis=0), 0)
+    first_held = (holds.cumsum(axis=0) == 0).sum(axis=0)  # unlike argmax, it allows for no pass
+    return np.where(holds.any(axis=0), commit_pass - first_held, 0)
 
 
 def trace_counts(trace: Trace, answer: list[int]) -> dict[str, Any]:
