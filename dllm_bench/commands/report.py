@@ -17,6 +17,8 @@ def report(root: Path) -> int:
         print(render(written.summary))
         for section in written.frontiers:
             print("", render_frontier(section.decoders, section.ranking), sep="\n")
+        for scaling in written.scaling:
+            print("", render_frontier(scaling.table, scaling.findings), sep="\n")
         if written.seeds and written.seeds.table.sections:
             print("", render_frontier(written.seeds.table, []), sep="\n")
         elif written.seeds:

@@ -9,6 +9,7 @@ from filelock import FileLock
 
 from dllm_bench.errors import StorageError
 from dllm_bench.metrics.claims.verdicts import ClaimVerdict
+from dllm_bench.metrics.likeness import has_full_batch
 from dllm_bench.metrics.tables.grid import SUFFIX, Grid, read_grid
 from dllm_bench.metrics.tables.results import Results, measure
 from dllm_bench.metrics.tables.sweeps import sweep_grid
@@ -19,6 +20,7 @@ from dllm_bench.report.frontier.writing import FrontierSection, write_frontiers
 from dllm_bench.report.leaderboard import write_leaderboard
 from dllm_bench.report.page.render import Section, render_page
 from dllm_bench.report.replay.examples import TracedExample, traced_examples
+from dllm_bench.report.scaling.writing import ScalingSection, write_scaling
 from dllm_bench.report.seeds import SeedsSection, write_seeds
 from dllm_bench.report.summary import write_summary
 from dllm_bench.report.tables import layout
@@ -42,12 +44,13 @@ class Report:
     frontiers: list[FrontierSection] = field(default_factory=list)
     leaderboard: Table | None = None
     seeds: SeedsSection | None = None
+    scaling: list[ScalingSection] = field(default_factory=list)
 
 
 def find_grids(root: Path, runs: list[RunFolder]) -> tuple[list[tuple[Grid, Path]], int]:
     """The grids with their folders, and the number of unreadable ones.
 
-    The runs that are in no grid form one more grid.
+    The runs that are in no grid form one more grid, unless the report on scaling has them.
     """
     grids: dict[str, tuple[Grid, Path]] = {}
     files = sorted(root.rglob(f"*{SUFFIX}"), key=lambda file: ("-ablations" in file.name, file))
@@ -67,7 +70,7 @@ def find_grids(root: Path, runs: list[RunFolder]) -> tuple[list[tuple[Grid, Path
     for grid, folder in found:
         for cell in grid.cells:
             used |= {folder / run for run in cell.accuracy_runs + cell.speed_runs}
-    others = [run for run in runs if run.path not in used]
+    others = [run for run in runs if run.path not in used and not has_full_batch(run.manifest)]
     if others:
         found.append((sweep_grid(others, root), root))
     return found, len(files) - len(grids)
@@ -120,12 +123,15 @@ def write_files(root: Path, runs: list[RunFolder]) -> Report:
     frontiers, unreadable_frontiers = write_frontiers(root)
     leaderboard = write_leaderboard(root, results.values())
     seeds = write_seeds(root, results.values())
-    page = render_page(list(sections.values()), claims, frontiers, leaderboard, seeds)
+    scaling = write_scaling(root, runs)
+    page = render_page(list(sections.values()), claims, frontiers, leaderboard, seeds, scaling)
     write_file(root / "report.html", page)
     names = [section.name for section in frontiers if section.settings] + list(sections)
+    names += [section.name for section in scaling]
     write_file(root / "tables.tex", latex_document([f"tables/{name}.tex" for name in names]))
     optional = {
         "frontier.csv, frontier.md": frontiers,
+        "scaling.md": scaling,
         "leaderboard.csv": leaderboard,
         "pass_at_k.csv": seeds and seeds.figures,
     }
@@ -133,4 +139,6 @@ def write_files(root: Path, runs: list[RunFolder]) -> Report:
     written += ["summary.csv", "tables/", "figures/"]
     logger.info("Wrote %s and report.html in %s", ", ".join(written), root)
     unreadable += unreadable_claims + unreadable_frontiers
-    return Report(summary, results, sections, unreadable, claims, frontiers, leaderboard, seeds)
+    return Report(
+        summary, results, sections, unreadable, claims, frontiers, leaderboard, seeds, scaling
+    )

@@ -14,6 +14,7 @@ from dllm_bench.report.page.claims_overview import claims_overview
 from dllm_bench.report.page.templating import render_template
 from dllm_bench.report.replay.data import prompt_data
 from dllm_bench.report.replay.examples import TracedExample
+from dllm_bench.report.scaling.writing import ScalingSection
 from dllm_bench.report.seeds import SeedsSection
 from dllm_bench.report.tables.markup import Marked, Table, is_best
 
@@ -46,6 +47,7 @@ def render_page(
     frontiers: Sequence[FrontierSection] = (),
     leaderboard: Table | None = None,
     seeds: SeedsSection | None = None,
+    scaling: Sequence[ScalingSection] = (),
 ) -> str:
     overview = claims_overview(claims)
     tables = []
@@ -60,6 +62,7 @@ def render_page(
         claims=overview if overview.papers else None,
         leaderboard=leaderboard,
         seeds=seeds,
+        scaling=scaling,
         frontiers=frontiers,
         sections=sections,
         replays=[replay for section in sections for replay in replays_of(section)],
