@@ -4,7 +4,6 @@ LBS reads the model's embeddings, and runs on its device. The others are too sma
 launches and the wait, so they run on the host and stay off the device's clock.
 """
 
-from collections.abc import Callable
 from typing import cast
 
 import numpy as np
@@ -16,6 +15,7 @@ from dllm_bench.engine.arrays import Flags, Floats, Integers, split_like
 from dllm_bench.engine.batched import Batched
 from dllm_bench.engine.masked.prediction import Prediction
 from dllm_bench.models.devices.hardware import to_device
+from dllm_bench.models.flops import RouterFlops
 from dllm_bench.models.model import MaskedModel
 from dllm_bench.routers.features import block_confidences, lps_features, normalised
 from dllm_bench.routers.host_lps import HostLps
@@ -31,7 +31,9 @@ def probabilities(logits: Tensor) -> Floats:
 
 def block_selector(router: StoredRouter, model: MaskedModel) -> Batched[Floats]:
     """LBS: from the prediction for all masks, how ready each is to join the next block."""
-    network = PackedLbs(cast(BlockSelector, router.load().to(model.device)))
+    loaded = cast(BlockSelector, router.load().to(model.device))
+    network = PackedLbs(loaded)
+    flops = RouterFlops(loaded)
     table = model.network.token_embeddings()
 
     def readiness(items: list[tuple[Prediction]]) -> list[Floats]:
@@ -45,14 +47,16 @@ def block_selector(router: StoredRouter, model: MaskedModel) -> Batched[Floats]:
             logits = network(to_device(scaled, model.device), embeddings, lengths)
         return split_like(probabilities(logits), predictions)
 
-    return Batched(readiness)
+    return Batched(readiness, lambda masks: flops(len(masks)))
 
 
 def position_selector(
     router: StoredRouter, model: MaskedModel, threshold: float | None
 ) -> Batched[Flags]:
     """LPS: from the prediction for a block's open positions and the block, which are final."""
-    network = HostLps(cast(PositionSelector, router.load()))
+    loaded = cast(PositionSelector, router.load())
+    network = HostLps(loaded)
+    flops = RouterFlops(loaded)
     cutoff = router.header["calibration"]["threshold"] if threshold is None else threshold
 
     def is_final(items: list[tuple[Prediction, Integers]]) -> list[Flags]:
@@ -61,18 +65,20 @@ def position_selector(
         logits = network(np.concatenate(features, dtype=np.float32), lengths)
         return split_like(expit(logits).astype(np.float64) > cutoff, features)
 
-    return Batched(is_final)
+    return Batched(is_final, lambda masks, block: flops(len(masks)))
 
 
 def confidence_filter(
     router: StoredRouter | PublishedFilter, padding: float
-) -> Callable[[Prediction], Floats]:
+) -> Batched[Floats]:
     """Learn2PD's filter: from the prediction for a whole block, how sure each position is."""
     network = router.load()
+    flops = RouterFlops(network)
     size = router.header["block_length"]
 
     def acceptance(block: Prediction) -> Floats:
         confidences = block_confidences(block, size, padding).astype(np.float32)
         return probabilities(network(torch.from_numpy(confidences)))[: len(block)]
 
-    return acceptance
+    # The filter reads a whole block as one row.
+    return Batched(lambda items: [acceptance(block) for (block,) in items], lambda block: flops(1))
