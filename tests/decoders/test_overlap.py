@@ -208,3 +208,14 @@ def test_the_diagnostics_reach_the_summary(bench):
     assert (native["live_1"], native["flip_scope"]) == (100, "block")
     assert math.isnan(native["alpha_fit"])
     assert math.isnan(native["promoted_final"])
+
+
+@pytest.mark.parametrize("settles", [True, False])
+def test_without_settling_a_block_is_promoted_with_its_signal_and_time_alone(tiny, settles):
+    driver = Driver(tiny, "oba", settle_before_promotion=settles)
+    driver.serve(SETTLED, SETTLED)
+    assert driver.canvas.live[0].tokens.tolist() == [WORD] * SIZE
+    driver.serve(SETTLED, SETTLED)
+    promoted = driver.canvas.live[0]
+    assert (promoted.signal, promoted.time) == ((1, 2), 46)
+    assert (promoted.tokens == WORD).tolist() == [settles] * SIZE

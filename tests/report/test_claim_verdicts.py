@@ -1,15 +1,21 @@
 """From stored runs to claims.csv."""
 
+import json
 import math
+from dataclasses import replace
 
 import pandas as pd
 import pytest
+from commandline import read_jsonl
 from made_up_runs import edit_log, fail_items, write_table
 from scipy import stats
 
-from dllm_bench.metrics.claims.layout import Claim, ClaimTest, PaperClaims
-from dllm_bench.metrics.tables.grid import Departure
+from dllm_bench.metrics.claims.layout import CellCost, Claim, ClaimTest, PaperClaims
+from dllm_bench.metrics.tables.grid import Departure, read_grid
+from dllm_bench.metrics.tables.results import measure
+from dllm_bench.metrics.tables.verdicts import verdict_on
 from dllm_bench.report.claims import write_claims
+from dllm_bench.report.claims_screen import verdict_screen
 
 RIGHT = [1, 0] * 200
 
@@ -190,3 +196,130 @@ def test_a_missing_table_and_a_damaged_file_of_claims_are_named(bench):
     outcome = bench.call("report", bench.root)
     assert outcome.status == 1 and "theirs.claims.json is damaged" in outcome.err
     assert pd.read_csv(bench.root / "claims.csv")["paper"].tolist() == ["ours"]
+
+
+def set_in_manifest(root, run, **values):
+    [file] = root.glob(f"runs/*/{run}/run.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | values))
+
+
+def keep_items(root, count):
+    for run in ("A-Ours", "B-Ours"):
+        edit_log(root, run, "samples", lambda lines: lines[:count])
+
+
+def test_the_first_decision_stays_and_later_data_against_it_are_flagged(tmp_path):
+    def slow_later(lines):
+        return lines[:8] + [line | {"seconds": 4.0} for line in lines[8:]]
+
+    write_runs(tmp_path)
+    assert not verdict(tmp_path, above=1).contradicted
+    edit_log(tmp_path, "B-Ours", "samples", slow_later)
+    row = verdict(tmp_path, above=1)
+    assert (row.verdict, row.decided_at, row.items) == ("holds", 8, 400)
+    assert row.estimate < 1 and "later data contradict" in row.caveats
+    assert "later data disagree" in verdict_screen([row])
+
+
+def test_neither_a_second_timing_nor_later_errors_undo_a_verdict(tmp_path):
+    write_runs(tmp_path)
+    for run, seconds in (("B-Base", 1.0), ("B-Ours", 2.0)):
+        samples = read_jsonl(tmp_path / "runs/ours-table1" / run / "samples.jsonl")
+        again = [line | {"timing_id": "again", "seconds": seconds} for line in samples]
+        edit_log(tmp_path, run, "timings", lambda _, again=again: again)
+    edit_log(tmp_path, "A-Ours", "samples", lambda lines: lines[:300])
+    edit_log(tmp_path, "A-Ours", "errors", lambda _: [{"id": f"item {n}"} for n in range(300, 400)])
+    row = verdict(tmp_path, above=1)
+    assert (row.verdict, row.estimate, row.contradicted) == ("holds", pytest.approx(0.5), True)
+    assert "more than a tenth" in row.caveats
+
+
+def test_a_claim_has_its_tables_interval_but_waits_for_a_rung(tmp_path):
+    write_runs(tmp_path, seconds=(1.0, 1.8))
+    keep_items(tmp_path, 15)
+    row = verdict(tmp_path, tasks=["B"], above=1)
+    in_table = measure(read_grid(tmp_path / "ours-table1.grid.json"), tmp_path).rows[3]
+    assert (row.estimate, row.low, row.high) == pytest.approx(in_table.values["speedup"])
+    assert row.verdict == "undecided" and row.low > 1 and "a rung needs" in row.reason
+
+
+def test_a_claim_reads_past_a_tables_limit_but_not_past_the_users(tmp_path):
+    write_runs(tmp_path, seconds=(1.0, 1.98), speed_limit=16)
+    assert verdict(tmp_path, above=1).decided_at == 256
+    row = verdict(tmp_path, above=1, limit=16)
+    assert (row.verdict, row.items, row.brief_outlook) == ("undecided", 16, "raise speed_items=")
+
+
+def test_with_provisional_routers_a_claim_and_a_cell_may_agree_but_not_fail(tmp_path):
+    write_runs(tmp_path, published={"speedup": 9})
+    set_in_manifest(tmp_path, "B-Ours", provisional=0.2)
+    row = verdict(tmp_path, above=1)
+    assert row.verdict == "holds" and "provisional" in row.caveats
+    assert "with provisional routers" in verdict_screen([row])
+    row = verdict(tmp_path, tasks=["B"], above=3)
+    assert row.verdict == "undecided" and "the rest of the routers' recipe" in row.outlook
+    rows = measure(read_grid(tmp_path / "ours-table1.grid.json"), tmp_path).rows
+    assert [verdict_on(row, "speedup").word for row in rows[1::2]] == ["differs", "undecided"]
+
+
+def test_the_outlook_names_the_hours_to_the_rung_that_should_decide(tmp_path):
+    runs = {("A", "Base"): {"seconds": 600.0}, ("A", "Ours"): {"seconds": 500.0}}
+    write_table(tmp_path, {key: {"right": RIGHT} | run for key, run in runs.items()})
+    edit_log(tmp_path, "A-Ours", "samples", lambda lines: lines[:8])
+    row = verdict(tmp_path, tasks=["A"], above=1)
+    # An error of 0.071 on 8 items is 0.035 on 32, the first rung where 1.2 clears t = 3.4 of them.
+    assert row.outlook.startswith(f"about {24 * 1100 / 3600:.1f} more hours on one device")
+
+
+def test_cells_that_have_not_begun_are_priced_by_the_stored_costs(tmp_path):
+    labels = {"table": "ours-table1", "models": ["M"], "tasks": ["A"], "against": "Base"}
+    claim = Claim(claim="So", tests=[ClaimTest(metric="tps", method="Ours", above=1, **labels)])
+    cost = {"items": 100, "seconds": {"timed": 18}, "training_seconds": 7200}
+    costs = [CellCost(cell=("ours-table1", "M", "A", name), **cost) for name in ("Base", "Ours")]
+    PaperClaims(paper="ours", claims=[claim], costs=costs).save(tmp_path)
+    [row], _ = write_claims(tmp_path)
+    assert row.brief_outlook == "needs 3 hours"
+
+
+def test_with_no_items_left_the_outlook_advises_no_hours(tmp_path):
+    write_runs(tmp_path)
+    row = verdict(tmp_path, metric="accuracy", above=-0.5)
+    assert row.outlook == (
+        f"these benchmarks are too small to tell; a loss of more than {-row.low:.3g} points is "
+        "ruled out"
+    )
+    assert pd.read_csv(tmp_path / "claims.csv")["outlook"].tolist() == [row.outlook]
+
+
+@pytest.mark.parametrize(
+    ("items", "differing", "expected"),
+    [(8, 0, "undecided"), (256, 0, "holds"), (256, 1, "undecided"), (16, 4, "fails")],
+)
+def test_lossless_takes_many_equal_answers(tmp_path, items, differing, expected):
+    def change(lines):
+        return [line | {"token_ids": [7] * 10} for line in lines[:differing]] + lines[differing:]
+
+    write_table(tmp_path, {("A", method): {"right": [1] * items} for method in ("Base", "Ours")})
+    edit_log(tmp_path, "A-Ours", "samples", change)
+    row = verdict(tmp_path, metric="same_as_baseline", against=None, tasks=["A"], above=98)
+    assert (row.verdict, row.estimate) == (expected, 100 * (1 - differing / items))
+
+
+def test_imported_answers_get_a_verdict_on_their_accuracy_but_none_on_time(tmp_path):
+    write_runs(tmp_path)
+    set_in_manifest(tmp_path, "B-Ours", imported={"file": "theirs.jsonl"})
+    assert verdict(tmp_path, metric="accuracy", above=-2).verdict == "holds"
+    for bound in ({"above": 1}, {"below": 1}):
+        row = verdict(tmp_path, tasks=["B"], **bound)
+        assert (row.verdict, row.estimate) == ("undecided", None) and "imported" in row.outlook
+
+
+def test_the_screen_has_one_line_for_each_claim_whatever_its_text(tmp_path):
+    write_runs(tmp_path)
+    rows = [replace(verdict(tmp_path, above=1), claim="It is\nso"), verdict(tmp_path, above=3)]
+    assert verdict_screen(rows).splitlines()[:4] == [
+        "The papers' claims: 1 holds, 1 fails",
+        "ours: 1 holds, 1 fails",
+        "  holds  It is so  2.00 [1.99, 2.01]",
+        "  fails  It is so  2.00 [1.99, 2.01]",
+    ]

@@ -7,7 +7,9 @@ import pytest
 from reproducing import reproduce
 
 from dllm_bench.config.groups import user_configs
+from dllm_bench.config.sweep import resolve_runs
 from dllm_bench.errors import ConfigError
+from dllm_bench.graders.choice import chosen_letter
 from dllm_bench.reproduce.claims import ClaimsReader, check_claims
 from dllm_bench.reproduce.papers import ReproduceOptions
 
@@ -36,6 +38,22 @@ def test_stories_count_for_the_judges_score_and_not_for_accuracy():
     }
     sizes = {metric: len(test.tasks) for metric, test in tests.items()}
     assert sizes == {"tps": 14, "accuracy": 12, "judge_score": 2}
+
+
+def test_only_a_limit_that_the_user_or_the_file_sets_binds_a_claim():
+    def limits(*overrides):
+        claims = ClaimsReader("eb_decode", ReproduceOptions.parse(list(overrides))).read().claims
+        return {test.kind.value: test.limit for claim in claims for test in claim.tests}
+
+    assert limits() == {"timed": None, "scored": None, "traced": None}
+    assert limits("speed_items=20", "trace_items=4") == {"timed": 20, "scored": None, "traced": 4}
+
+
+def test_obas_mmlu_asks_for_reasoning_and_reads_the_letter_after_it():
+    [spec] = resolve_runs(["model=diffusion_gemma", "decoder=oba", "task=mmlu"])
+    assert "step by step" in spec.task.choice_instruction and spec.settings.gen_length == 4096
+    response = "A. Mars is red, so no.\nB. Venus is hot.\nC. It has rings.\n\nThe answer is **C**."
+    assert chosen_letter(response, {"A": "Mars", "B": "Venus", "C": "Saturn"}) == "C"
 
 
 def test_oba_at_tiny_scale_ends_with_ten_verdicts_on_the_toy_models(bench, no_figures):
