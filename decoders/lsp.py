@@ -27,6 +27,8 @@ def is_delimiter(text: str) -> bool:
 
 class Lsp(Decoder):
     version: ClassVar[int] = 2
+    model_kinds = ("masked",)
+    kinds_reason = "the prefixes that it chooses over the whole canvas"
 
     min_share: float = Field(0.25, gt=0, le=1)
     max_share: float = Field(0.5, gt=0, le=1)

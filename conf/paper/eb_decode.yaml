@@ -117,9 +117,9 @@ length_256:
       alone. The models, tasks and methods here are those of Table 1.
   tiny:
     <<: *tiny
-    title: EB-Decode at half its length
-    tasks: {Running totals: {task: running_totals, set: {task.min_steps: 3, task.max_steps: 3}}}
-    set: {protocol: tiny, gen_length: 32, limit: 32, trace_items: 0}
+    title: EB-Decode at a second length
+    tasks: {Sudoku: {task: sudoku}}
+    set: {protocol: tiny, gen_length: 64, limit: 32, trace_items: 0}  # Table 1 has it at 32
     speed_items: 8
     figures: []
   stated: {}

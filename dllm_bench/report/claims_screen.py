@@ -29,16 +29,17 @@ def verdict_screen(verdicts: Sequence[ClaimVerdict]) -> str:
 
 
 def evidence_text(verdicts: Sequence[ClaimVerdict]) -> str:
-    """A paragraph for each claim that does not plainly hold."""
+    """A paragraph for each measured claim that does not plainly hold."""
     paragraphs = []
     for paper in claims_overview(verdicts).papers:
         for claim in paper.claims:
-            if claim.verdict == HOLDS and not claim.remark:
+            is_plain = claim.verdict == HOLDS and not claim.remark
+            if is_plain or not claim.comparisons:
                 continue
-            ours = [f"Ours: {line.number} {line.text}." for line in claim.comparisons[:1]]
+            ours = f"Ours: {claim.comparisons[0].number} {claim.comparisons[0].text}."
             wrapped = [
                 textwrap.fill(sentence, LINE_WIDTH, initial_indent="  ", subsequent_indent="    ")
-                for sentence in ours + claim.sentences
+                for sentence in [ours, *claim.sentences]
             ]
             paragraphs.append(
                 "\n".join([f"{claim.text} ({paper.heading}): {claim.verdict}", *wrapped])

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from dllm_bench.metrics.claims.evidence import MeasuredComparison, StoredItems
 from dllm_bench.metrics.claims.layout import CellKey, ItemKind
+from dllm_bench.metrics.claims.measured import MeasuredComparison, StoredItems
 from dllm_bench.metrics.claims.rungs import RUNGS, ClaimStanding, Standing
 from dllm_bench.metrics.decisions import FEWEST_ITEMS, UNDECIDED
 from dllm_bench.metrics.definitions import MEASURES

@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from dllm_bench.metrics.claims.evidence import MeasuredComparison, StoredItems, TaskEvidence
 from dllm_bench.metrics.claims.layout import Claim, PaperClaims
+from dllm_bench.metrics.claims.measured import MeasuredComparison, StoredItems, TaskEvidence
 from dllm_bench.metrics.claims.outlook import outlook_of
 from dllm_bench.metrics.claims.rungs import ClaimStanding
 from dllm_bench.metrics.decisions import FAILS, FEWEST_ITEMS, HOLDS, UNDECIDED

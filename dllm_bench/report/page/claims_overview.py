@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dllm_bench.metrics.behind import CellItems
-from dllm_bench.metrics.claims.evidence import MeasuredComparison
+from dllm_bench.metrics.claims.measured import MeasuredComparison
 from dllm_bench.metrics.claims.verdicts import SUBSTITUTED_MODELS, TOY_MODELS, ClaimVerdict
 from dllm_bench.metrics.decisions import FAILS, HOLDS, UNDECIDED, Comparison
 from dllm_bench.report.tables.markup import estimate_text
