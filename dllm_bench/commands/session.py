@@ -127,16 +127,42 @@ class RunSession:
         if not self.stored:
             return int(bool(self.failures))
 
+        from dllm_bench.metrics.likeness import has_full_batch
+
+        paths = list(self.stored)
+        scaled = [path for path in paths if has_full_batch(RunFolder(path).manifest)]
+        others = [path for path in paths if path not in scaled]
+        return self.conclude(self._print_summary(others) + self._print_scaling(scaled))
+
+    def _print_summary(self, paths: list[Path]) -> int:
+        """Returns the number of items that failed."""
         from dllm_bench.report.summary import to_frame
         from dllm_bench.report.tables.terminal import render
 
-        rows = self._rows(list(self.stored))
+        if not paths:
+            return 0
+        rows = self._rows(paths)
         print(render(to_frame(rows)), flush=True)
-        for root in sorted({path.parent for path in self.stored}):
+        for root in sorted({path.parent for path in paths}):
             logger.info(
                 "Stored in %s; `dllm-bench report %s` makes tables and figures.", root, root
             )
-        return self.conclude(sum(row["errors"] for row in rows))
+        return sum(row["errors"] for row in rows)
+
+    def _print_scaling(self, paths: list[Path]) -> int:
+        """Returns the number of items that failed. A size that does not fit is no failure."""
+        errors = 0
+        for root in sorted({path.parent for path in paths}):
+            from dllm_bench.report.summary import readable_runs
+            from dllm_bench.report.tables.terminal import render_frontier
+            from dllm_bench.report.writing import write_report
+
+            for section in write_report(root, readable_runs(root)[0]).scaling:
+                points = [p for p in section.scaling.points if p.runs[0].path in paths]
+                if points:
+                    print(render_frontier(section.table, section.findings), flush=True)
+                errors += sum(point.data.errors for point in points if not point.is_too_large)
+        return errors
 
     def conclude(self, errors: int) -> int:
         """Log to W&B, and return the exit status. `errors` counts the items that failed."""

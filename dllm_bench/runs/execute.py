@@ -1,7 +1,6 @@
 """Executes a command's runs, or one round of them. A run that fails does not stop the others."""
 
 import logging
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,11 +12,10 @@ from threading import Event
 from typing import Any
 
 from dllm_bench.errors import BenchError, StorageError
-from dllm_bench.hashing import digest
 from dllm_bench.runs.grade import grade_answers
 from dllm_bench.runs.group import RunGroup
 from dllm_bench.runs.judging import judge_service
-from dllm_bench.runs.open_run import OpenRun, Share, default_trace_count
+from dllm_bench.runs.open_run import OpenRun, Share
 from dllm_bench.runs.run_plan import RunPlan
 from dllm_bench.runs.turns import groups_of
 from dllm_bench.runs.verdict_log import Grading, VerdictLog, write_grading_options
@@ -28,11 +26,6 @@ from dllm_bench.store.writer import storage_errors
 
 logger = logging.getLogger(__name__)
 Group = list[RunPlan]
-
-
-def panel_of(plan: RunPlan) -> str:
-    """A key that is equal for the runs of one model on one task, which are compared."""
-    return digest(plan.spec.model.model_dump(), plan.spec.names["task"])
 
 
 def distinct_plans(plans: list[RunPlan]) -> list[RunPlan]:
@@ -221,22 +214,9 @@ def execute_round(
     return Runner(shares, workers, is_round=True, may_start=may_start).run()
 
 
-def execute_all(
-    plans: list[RunPlan],
-    workers: Workers | None = None,
-    items: dict[Path, int] | None = None,
-    may_start: Callable[[str], bool] = lambda panel: True,
-) -> dict[Path, BenchError]:
+def execute_all(plans: list[RunPlan], workers: Workers | None = None) -> dict[Path, BenchError]:
     """Completes the runs, and returns the failures, by folder."""
     with ExitStack() as cleanup:
         workers = workers or cleanup.enter_context(Workers())
-        if items is not None:
-            shares = []
-            for plan in plans:
-                traces = default_trace_count(plan)
-                if items[plan.path] < len(plan.prompts):
-                    traces = min(traces, math.ceil(items[plan.path] / 4))
-                shares.append(Share(plan, items[plan.path], traces))
-            return execute_round(shares, workers, lambda plan: may_start(panel_of(plan)))
         failures = Runner(list(map(Share.whole, plans)), workers, is_round=False).run()
         return workers.judge.finish() | failures

@@ -67,10 +67,6 @@ class RunPlan:
     in_turn: tuple[InTurn, ...] = ()  # one for each comparison that the run is in
     stored_baseline: "RunPlan | None" = None  # one that the command does not name
 
-    def __post_init__(self) -> None:
-        if isinstance(self.in_turn, InTurn):
-            object.__setattr__(self, "in_turn", (self.in_turn,))
-
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that can change an answer or a count. Runs with equal `conditions` can be paired."""

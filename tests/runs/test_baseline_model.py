@@ -14,7 +14,17 @@ from dllm_bench.metrics.run_data import RunData
 from dllm_bench.runs.pool import ModelHost
 from dllm_bench.store.folder import RunFolder
 
-RUN = ("task=sudoku", "limit=3", "baseline_model=tiny_llada2")
+RUN = ("task=sudoku", "gen_length=16", "limit=3", "baseline_model=tiny_llada2")
+PAPER = """
+table1:
+  title: Mine
+  baseline_model: tiny_llada2
+  models: {Tiny: tiny_masked}
+  tasks: {Sudoku: {task: sudoku}}
+  methods: {Other: {decoder: token_editing}, Fast: {decoder: fast_dllm}}
+  set: {gen_length: 16}
+  columns: [accuracy, tps]
+"""
 
 
 def rows_by_model(bench):
@@ -49,9 +59,9 @@ def test_two_models_take_turns_and_the_report_finds_them_again(bench, no_figures
 def test_models_that_do_not_fit_together_are_marked_and_later_timed_in_turn(bench, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("dllm_bench.runs.pool.share_of_memory", lambda loaders: 0.5 * len(loaders))
-        assert "‡" in bench.run(*RUN).out
+        assert "‡" in bench.run(*RUN, "limit=1").out
     assert not rows_by_model(bench)["tiny_masked"]["side_by_side"]
-    assert "‡" not in bench.run(*RUN).out
+    assert "‡" not in bench.run(*RUN, "limit=1").out
 
 
 def test_a_worker_that_cannot_load_both_models_times_them_apart(bench, monkeypatch):
@@ -63,13 +73,38 @@ def test_a_worker_that_cannot_load_both_models_times_them_apart(bench, monkeypat
         return load(host, loader, needed)
 
     monkeypatch.setattr(ModelHost, "_loaded", load_one)
-    assert "‡" in bench.run(*RUN).out
+    assert "‡" in bench.run(*RUN, "limit=1").out
     assert [row["status"] for row in rows_by_model(bench).values()] == ["complete"] * 2
 
 
 def test_one_baseline_takes_turns_with_two_models(bench):
-    bench.run("-m", "model=tiny_masked,tiny_gemma,tiny_llada2", *RUN, "limit=1")
+    bench.run("-m", "model=tiny_masked,tiny_gemma,tiny_llada2", *RUN, "gen_length=32", "limit=1")
     assert list(bench.summary()["side_by_side"]) == [True] * 3
+
+
+def test_a_papers_first_method_runs_on_its_baseline_model(bench, tmp_path, no_figures):
+    (tmp_path / "paper").mkdir()
+    (tmp_path / "paper/mine.yaml").write_text(PAPER)
+    arguments = ["paper=mine", "scale=tiny", "limit=2", "trace_items=0", "model.device=cpu"]
+    outcome = bench.call("reproduce", "-cd", tmp_path, *arguments, f"output_dir={bench.root}")
+    assert outcome.status == 0, outcome.err
+    assert "fits in one worker beside tiny_llada2" in outcome.out
+    assert "Seconds an answer" in outcome.out
+    other, fast = pd.read_csv(bench.root / "tables/mine-table1-tiny.csv").to_dict("records")
+    assert (other["model_name"], fast["side_by_side"]) == ("tiny_llada2", True)
+    ratio = other["seconds_per_answer"] / fast["seconds_per_answer"]
+    assert fast["latency_ratio"] == pytest.approx(ratio)
+
+
+def test_a_frontier_against_another_model(bench, monkeypatch, no_figures):
+    monkeypatch.setattr("dllm_bench.report.frontier.writing.write_frontier_figures", lambda *_: [])
+    sweep = ["decoder.threshold=0.7,0.9", "refine=0", "trace_items=0", "model.device=cpu"]
+    outcome = bench.call("frontier", *RUN, *sweep, f"output_dir={bench.root}")
+    assert outcome.status == 0, outcome.err
+    [row] = pd.read_csv(bench.root / "frontier.csv").to_dict("records")
+    assert (row["model"], row["baseline"]) == ("tiny_masked", "token_editing on tiny_llada2")
+    assert (row["source"], row["side_by_side"]) == ("builtin:tiny_masked", True)
+    assert row["latency_ratio_low"] < row["latency_ratio"] < row["latency_ratio_high"]
 
 
 def test_the_peer_gets_the_prompts_and_length_of_the_run():
