@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from dllm_bench.models.networks import onednn, panels
-from dllm_bench.models.networks.transformer import Architecture, Transformer
+from dllm_bench.models.networks.architecture import Architecture
+from dllm_bench.models.networks.transformer import Transformer
 from dllm_bench.models.static.masked import StaticTransformer
 
 LLADA = Architecture(90, 32, 3, 2, 2, 40, qkv_bias=False, rope_theta=100.0, norm_eps=1e-5)

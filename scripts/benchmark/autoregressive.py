@@ -14,7 +14,8 @@ from dllm_bench.engine.results import Generation
 from dllm_bench.errors import BenchError
 from dllm_bench.models.devices.hardware import dtype_name
 from dllm_bench.models.model import Model
-from dllm_bench.models.networks.transformer import Architecture, Transformer
+from dllm_bench.models.networks.architecture import Architecture
+from dllm_bench.models.networks.transformer import Transformer
 from dllm_bench.models.static.masked import StaticTransformer
 from scripts.benchmark.shapes import random_autoregressive
 from scripts.benchmark.timing import OwnTime, Timer, against_first, ratios, section, summarised
@@ -143,7 +144,7 @@ def one_token_passes(
     static = StaticTransformer.checked(network)
     ours = replace(plain, network=static)
     for size in (1, 16):
-        prompts = [[100 + index] * prompt_length for index in range(size)]
+        prompts = [[10 + index] * prompt_length for index in range(size)]
         cases: dict[str, Callable[[], object]] = {
             "one read of the weights": partial(read_weights, matrices_of_a_pass(network)),
             "Ours": partial(time_passes, ours, prompts),

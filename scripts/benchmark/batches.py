@@ -20,7 +20,8 @@ from dllm_bench.engine.loop import Engine
 from dllm_bench.engine.results import Prompt
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.errors import DecodeError
-from dllm_bench.models.model import Model
+from dllm_bench.models.card import AutoregressiveCard, BlockCausalCard
+from dllm_bench.models.model import BlockCausalModel, Model
 from dllm_bench.models.segment import Segment
 from dllm_bench.models.static import graphs, runner
 from dllm_bench.models.static.masked import StaticTransformer
@@ -33,6 +34,8 @@ SURE_SHARE = 0.25  # of Fast-dLLM's predictions, which gives it a TPF of about 3
 STABLE_SHARE = 0.85  # of LSP's, which gives it a TPF of about 6
 SETTLING_SHARE = 0.08  # of a Gemma block's passes, so that it takes about 12
 ENDING_SHARE = 0.25  # of Gemma's blocks, so that an answer has about 1,000 tokens
+END_SHARE = 1 / 300  # of a causal model's predictions
+BLOCK_AND_SHIFT = {"autoregressive": (1, 1), "sdar": (4, 0), "fast_dllm_v2": (32, 1)}
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Case:
     decoder: str
     prompts: tuple[int, int]  # the range of their lengths
     gen_length: int
-    cache: str | None = None  # None: the decoder runs on DiffusionGemma
+    cache: str | None = None  # None: the decoder runs on DiffusionGemma, or on a causal model
     batch_size: int = 16
 
 
@@ -101,10 +104,11 @@ def counting(tally: Tally) -> Iterator[None]:
 
 
 class DrawnTransformer(StaticTransformer):
-    def __init__(self, tally: Tally, sure_share: float) -> None:
+    def __init__(self, tally: Tally, sure_share: float, end_share: float = 0.0) -> None:
         super().__init__(shapes.random_network(SHAPE, CPU, torch.float32))
         self._tally = tally
         self._sure_share = sure_share
+        self._end_share = end_share
         self._random = np.random.default_rng(0)
 
     def hidden(self, segments: Sequence[Segment]) -> Tensor:
@@ -117,6 +121,8 @@ class DrawnTransformer(StaticTransformer):
         is_sure = self._random.random(len(hidden)) < self._sure_share
         logits = np.zeros((len(hidden), SHAPE.vocabulary), dtype=np.float32)
         logits[:, WORD] = np.where(is_sure, 6, 1) + self._random.random(len(hidden)) / 2
+        if self._end_share:
+            logits[self._random.random(len(hidden)) < self._end_share, END] = 9
         return torch.from_numpy(logits)
 
 
@@ -124,6 +130,16 @@ def drawn_masked(tally: Tally, sure_share: float) -> Model:
     tiny: Any = load_model("tiny_masked", "cpu", kernels="plain")
     card = replace(tiny.card, vocabulary=SHAPE.vocabulary, mask_id=MASK, end_ids=(END,))
     return replace(tiny, card=card, network=DrawnTransformer(tally, sure_share))
+
+
+def drawn_causal(tally: Tally, block_length: int, shift: int) -> Model:
+    tiny = load_model("tiny_masked", "cpu", kernels="plain")
+    common = (tiny.card.checkpoint, tiny.card.codec, SHAPE.vocabulary, (END,), 32_768)
+    card = BlockCausalCard(*common, MASK, shift, True, block_length)
+    if block_length == 1:
+        card = AutoregressiveCard(*common)
+    network = DrawnTransformer(tally, SURE_SHARE, END_SHARE)
+    return BlockCausalModel(card, tiny.devices, tiny.dtype, network)
 
 
 def drawn_gemma() -> Model:
@@ -162,7 +178,10 @@ def tally_of(case: Case, items: int) -> Tally:
         gen_length=case.gen_length, batch_size=case.batch_size, stop_at_eos=True
     )
     with counting(tally):
-        if case.cache is None:
+        if case.decoder in BLOCK_AND_SHIFT:
+            model = drawn_causal(tally, *BLOCK_AND_SHIFT[case.decoder])
+            decoder = load_decoder(case.decoder)
+        elif case.cache is None:
             model = drawn_gemma()
             decoder = load_decoder(case.decoder)
         elif case.decoder == "lsp":

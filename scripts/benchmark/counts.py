@@ -15,7 +15,8 @@ from torch.utils._pytree import tree_leaves
 
 from dllm_bench.engine.masked.statistics import Distribution
 from dllm_bench.engine.uniform.sampling import sample
-from dllm_bench.models.networks.transformer import Architecture, Transformer
+from dllm_bench.models.networks.architecture import Architecture
+from dllm_bench.models.networks.transformer import Transformer
 from dllm_bench.models.segment import LiveInput, Segment
 from dllm_bench.models.static import graphs, runner
 from dllm_bench.models.static.masked import StaticTransformer

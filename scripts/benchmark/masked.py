@@ -22,7 +22,8 @@ from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.models.devices.hardware import synchronise
 from dllm_bench.models.model import MaskedModel
 from dllm_bench.models.networks import onednn
-from dllm_bench.models.networks.transformer import Architecture, Transformer
+from dllm_bench.models.networks.architecture import Architecture
+from dllm_bench.models.networks.transformer import Transformer
 from dllm_bench.models.static.masked import StaticTransformer
 from dllm_bench.routers.networks import NETWORKS
 from dllm_bench.routers.storage import router_path, save_router

@@ -9,7 +9,8 @@ from dllm_bench.api import load_model
 from dllm_bench.models.card import AutoregressiveCard
 from dllm_bench.models.model import BlockCausalModel, MaskedModel, UniformModel
 from dllm_bench.models.networks import onednn
-from dllm_bench.models.networks.transformer import Architecture, Transformer
+from dllm_bench.models.networks.architecture import Architecture
+from dllm_bench.models.networks.transformer import Transformer
 
 LLADA = Architecture(126_464, 4096, 32, 32, 32, 12_288, False, rope_theta=5e5, norm_eps=1e-5)
 DREAM = Architecture(152_064, 3584, 28, 28, 4, 18_944, True, rope_theta=1e6, norm_eps=1e-6)

@@ -15,7 +15,7 @@ from dllm_bench.api import load_model, load_task
 from dllm_bench.models.devices.hardware import choose_device, device_name, total_memory
 from dllm_bench.models.model import UniformModel
 from dllm_bench.models.networks import onednn
-from dllm_bench.models.networks.transformer import Architecture
+from dllm_bench.models.networks.architecture import Architecture
 from scripts.benchmark import autoregressive, counts, gemma, scaling, shapes, targets
 from scripts.benchmark.masked import Workload
 from scripts.benchmark.timing import Timer, peak_bytes

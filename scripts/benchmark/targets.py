@@ -22,6 +22,13 @@ RUNS = {
     "DiffusionGemma, native": (Case("vanilla", ZERO_SHOT, 2048), 400),
     "DiffusionGemma, OBA": (Case("oba", ZERO_SHOT, 2048), 400),
 }
+# These have no target. Their caches grow, so their captures depend on the longest answer.
+CAUSAL_RUNS = {
+    "Autoregressive, batch 1": (Case("autoregressive", ZERO_SHOT, 2048, batch_size=1), 12),
+    "Autoregressive, batch 16": (Case("autoregressive", ZERO_SHOT, 2048), 96),
+    "SDAR, batch 16": (Case("sdar", ZERO_SHOT, 2048), 96),
+    "Fast-dLLM v2, batch 16": (Case("fast_dllm_v2", ZERO_SHOT, 2048), 96),
+}
 
 
 def target_row(what: str, value: float, target: float) -> dict[str, str]:
@@ -34,11 +41,9 @@ def target_row(what: str, value: float, target: float) -> dict[str, str]:
 
 
 def run_row(name: str, tally: Tally) -> dict[str, str]:
-    attention = f"{tally.attention_ratio:.2f}" if tally.needed_pairs else ""
     return {
         "Run": name,
         "Passes": f"{tally.passes:,}",
-        "Attention over what is needed": attention,
         "Captures": str(tally.captures),
         "Calls replayed, %": f"{100 * tally.replays / tally.calls:.0f}",
     }
@@ -47,7 +52,12 @@ def run_row(name: str, tally: Tally) -> dict[str, str]:
 def sections(rounds: int) -> Iterator[str]:
     tallies = {name: tally_of(*run) for name, run in RUNS.items()}
     run_rows = [run_row(name, tally) for name, tally in tallies.items()]
+    for row, tally in zip(run_rows, tallies.values(), strict=True):
+        if tally.needed_pairs:
+            row["Attention over what is needed"] = f"{tally.attention_ratio:.2f}"
     yield section("Runs at batch 16, with drawn predictions", run_rows)
+    causal_rows = [run_row(name, tally_of(*run)) for name, run in CAUSAL_RUNS.items()]
+    yield section("Runs over a growing cache, with drawn predictions", causal_rows)
     host_times = host_time.measured(rounds)
     yield host_time.table(host_times)
     attention = max(tally.attention_ratio for tally in tallies.values() if tally.needed_pairs)

@@ -9,13 +9,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from networks import DREAM, LLADA, QWEN3, random_network
 from torch.nn import functional
-from transformers import LlamaConfig
+from transformers import LlamaConfig, LlamaForCausalLM
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
+from dllm_bench import load_model
 from dllm_bench.models.networks import panels
-from dllm_bench.models.networks.transformer import RopeScaling
+from dllm_bench.models.networks.architecture import RopeScaling
 from dllm_bench.models.segment import Segment
 from dllm_bench.models.static.masked import StaticTransformer
+from scripts.benchmark import autoregressive
+from scripts.benchmark.batches import Case, tally_of
+from scripts.benchmark.timing import Timer
 
 TEXT = np.random.default_rng(0).integers(90, size=600)
 
@@ -134,3 +138,31 @@ def test_cuda_replays_a_graph_for_every_narrow_pass(block, batch_size, monkeypat
     assert network.runner.fallbacks == []
     assert len(replayed) == 20
     assert len(set(replayed)) <= (2 if batch_size == 1 else 10)
+
+
+def test_the_engine_replays_every_one_token_pass_of_a_batched_run():
+    case = Case("autoregressive", prompts=(20, 60), gen_length=150)
+    tally = tally_of(case, items=24)
+    assert tally.replays == tally.calls == tally.passes > 150
+    assert tally.captures <= 12
+
+
+def test_the_benchmark_gives_transformers_the_same_work(tmp_path):
+    config = LlamaConfig(
+        vocab_size=400,
+        hidden_size=32,
+        intermediate_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        module = LlamaForCausalLM(config).eval()
+    module.save_pretrained(tmp_path)
+    load_model("tiny_masked", "cpu").card.codec.tokenizer.save_pretrained(tmp_path)
+    model = load_model(tmp_path, "cpu", chat_template=False)
+    timer = Timer(model.device, rounds=1)
+    row = autoregressive.compared_batch(model, module, [[9, 8, 7, 6], [20, 21]], 5, timer)
+    assert row["Same answers"] == "2 of 2"
+    sections = autoregressive.one_token_passes("Small", DREAM, timer, torch.float32, 4)
+    assert "batch 16" in "".join(sections)

@@ -9,6 +9,8 @@ from dllm_bench.models.networks import gemma_sampler
 from dllm_bench.models.static import gemma as static_gemma
 from dllm_bench.models.static import masked
 from dllm_bench.models.static.attention import Attention
+from dllm_bench.models.static.cache import Cache
+from dllm_bench.models.static.layout import NARROW
 from dllm_bench.models.static.masked import StaticTransformer
 
 
@@ -28,6 +30,9 @@ BRANCHES = {
     "groups, uncached": lambda shape: len(shape.rectangles) > 1 and not shape.is_cached,
     "groups, cached": lambda shape: len(shape.rectangles) > 1 and shape.is_cached,
     "a limit for each query": any_rectangle(lambda each: each.mask_rows > 1),
+    "one token, alone": lambda shape: is_alone(shape) and shape.rectangles[0].queries == 1,
+    "one token, in a batch": any_rectangle(lambda each: each.queries == 1 and each.sequences > 1),
+    "a short block": any_rectangle(lambda each: each.queries == NARROW),
     "a matrix": any_rectangle(lambda each: each.has_matrix),
 }
 
@@ -65,6 +70,11 @@ def test_a_fault_in_one_branch_of_attention(plain, monkeypatch, branch):
 def test_a_limit_that_is_ignored(plain, monkeypatch, limit):
     span = masked.Span
     monkeypatch.setattr(masked, "Span", lambda *a, **given: span(*a, **given | {limit: None}))
+    assert StaticTransformer.checked(plain).runner.path == "plain"
+
+
+def test_a_causal_prefill_that_misses_its_slot(plain, monkeypatch):
+    monkeypatch.setattr(Cache, "views", lambda _, slot: plain.new_cache(slot.length))
     assert StaticTransformer.checked(plain).runner.path == "plain"
 
 

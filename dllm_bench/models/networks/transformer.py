@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from dllm_bench.models.devices.hardware import to_device
 from dllm_bench.models.flops import TransformerFlops
-from dllm_bench.models.networks.architecture import Architecture, Experts, RopeScaling
+from dllm_bench.models.networks.architecture import Architecture
 from dllm_bench.models.networks.attention import (
     Group,
     OneTokenGroup,
@@ -21,8 +21,6 @@ from dllm_bench.models.networks.attention import (
 from dllm_bench.models.networks.features import ReusingPass, feature_widths
 from dllm_bench.models.networks.layer import Layer
 from dllm_bench.models.segment import Segment, in_parts, wanted_rows
-
-__all__ = ["Architecture", "Experts", "PlainPass", "Points", "RopeScaling", "Transformer"]
 
 
 class Points(Protocol):
