@@ -65,5 +65,6 @@ class Prophet(EveryStep):
             start = getattr(self, option)
             if start is not None and not -gen_length <= start < gen_length:
                 raise ConfigError(
-                    f"decoder.{option}={start} is outside the canvas of gen_length={gen_length}."
+                    f"decoder.{option}={start} is outside the canvas of gen_length={gen_length}. "
+                    "Move it, or raise gen_length."
                 )
