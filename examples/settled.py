@@ -12,15 +12,16 @@ class Settled(Decoder):
     threshold: float = 0.6
 
     def decode(self, canvas):
-        before = None
-        while canvas.has_masks():
-            prediction = yield canvas.predict()
-            now = prediction.probabilities
-            chosen = prediction.best(1)
-            if before is not None:
-                is_still = now.reduce(total_variation, before) < self.distance
-                is_ready = is_still & (prediction.confidence > self.threshold)
-                if is_ready.any():
-                    chosen = prediction[is_ready]
-            canvas.commit(chosen)
-            before = now
+        for block in canvas.blocks(None):  # one, unless the model has blocks of its own
+            before = None
+            while canvas.has_masks(block):
+                prediction = yield canvas.predict(block)
+                now = prediction.probabilities
+                chosen = prediction.best(1)
+                if before is not None:
+                    is_still = now.reduce(total_variation, before) < self.distance
+                    is_ready = is_still & (prediction.confidence > self.threshold)
+                    if is_ready.any():
+                        chosen = prediction[is_ready]
+                canvas.commit(chosen)
+                before = now

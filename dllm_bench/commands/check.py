@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import groupby
 from typing import Any
 
@@ -18,11 +19,19 @@ from dllm_bench.config.spec import RunSpec
 from dllm_bench.config.sweep import is_swept, resolve_runs
 from dllm_bench.engine.loop import Engine, named_prompts
 from dllm_bench.errors import DecodeError, with_traceback
+from dllm_bench.models.card import AutoregressiveCard
 from dllm_bench.models.families.table import TINY_MODELS
-from dllm_bench.models.model import MaskedModel, Model
+from dllm_bench.models.loading import ModelLoader
+from dllm_bench.models.model import BlockCausalModel, MaskedModel, Model
 from dllm_bench.models.segment import Network, Segment
-from dllm_bench.runs.plan import RunPlan, plan_runs
+from dllm_bench.models.spec import ModelSpec
+from dllm_bench.runs.plan import Planner, RunPlan, plan_runs
 
+# No toy model is autoregressive, so the masked one's weights run under a causal mask.
+CAUSAL_TOY = "builtin:tiny_masked"
+TOYS = {kind: [f"model={name}"] for kind, name in TINY_MODELS.items()} | {
+    "autoregressive": [f"model={TINY_MODELS['masked']}", "model.kind=autoregressive"]
+}
 PROMPTS = 4
 MIN_BATCH = 3
 SECONDS = 120  # for one check; only a decoder that waits for ever needs a clock to stop it
@@ -46,6 +55,24 @@ class FlatNetwork:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.real, name)
+
+
+class CausalToyLoader(ModelLoader):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec.model_copy(update={"kind": None}))
+        card = self.card
+        self.card = AutoregressiveCard(
+            card.checkpoint, card.codec, card.vocabulary, card.end_ids, card.context_length
+        )
+
+    def load(self) -> Model:
+        masked: Any = super().load()
+        return BlockCausalModel(self.card, masked.devices, masked.dtype, masked.network)
+
+
+def loader_for(spec: ModelSpec) -> ModelLoader:
+    is_causal_toy = (spec.source, spec.kind) == (CAUSAL_TOY, "autoregressive")
+    return CausalToyLoader(spec) if is_causal_toy else ModelLoader(spec)
 
 
 class OutOfTime(BaseException):
@@ -157,7 +184,7 @@ def specs_to_check(overrides: list[str]) -> list[RunSpec]:
     specs = []
     for kind, names in names_by_kind.items():
         # In float64 a batch's rounding cannot pass for a decoder's fault.
-        tiny = [f"model={TINY_MODELS[kind]}", "model.dtype=float64"]
+        tiny = [*TOYS[kind], "model.dtype=float64"]
         specs += resolve_runs([*tiny, *limited, f"decoder={','.join(names)}"], multirun=True)
     return specs
 
@@ -177,7 +204,7 @@ def print_findings(findings: Findings) -> None:
 
 
 def check(overrides: list[str]) -> int:
-    plans = plan_runs(specs_to_check(overrides))
+    plans = plan_runs(specs_to_check(overrides), Planner(cache(loader_for)))
     has_failed = False
     for _, on_one_model in groupby(plans, lambda plan: plan.spec.model):
         model = None  # the last one is freed before the next is loaded

@@ -1,15 +1,18 @@
 """A decoder from outside the package, and `dllm-bench check`."""
 
 import re
+import runpy
 import shutil
 import sys
+import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from commandline import write_jsonl
 from scripted import answering, scripted, use_in_runs
 
-from dllm_bench import load_task
+from dllm_bench import Decoder, generate, load_model, load_task
 from dllm_bench.commands import check as conformance
 from dllm_bench.config.groups import names_in, user_configs
 from dllm_bench.config.sweep import resolve_runs
@@ -18,6 +21,8 @@ from dllm_bench.runs.plan import plan_runs
 
 PROJECT = Path(__file__).parents[2]
 EXAMPLE = (PROJECT / "examples/low_entropy.py").read_text()
+DOCUMENTED = re.findall(r"```python\n(.*?)```", (PROJECT / "docs/own-decoder.md").read_text(), re.S)
+PIECES = [code for code in DOCUMENTED if not code.startswith('"""')]
 KINDS = ("self_correcting", "settled", "lookahead", "local_cache")
 
 
@@ -39,11 +44,41 @@ def own(tmp_path, monkeypatch):
 
 
 def test_the_docs_show_the_example_as_it_is():
-    page = (PROJECT / "docs/own-decoder.md").read_text()
     examples = [EXAMPLE, *((PROJECT / f"examples/{name}.py").read_text() for name in KINDS)]
-    assert re.findall(r"```python\n(.*?)```", page, re.DOTALL) == examples
+    assert [code for code in DOCUMENTED if code.startswith('"""')] == examples
+    assert DOCUMENTED[0] == EXAMPLE
     assert max(len(example.splitlines()) for example in examples) <= 30
     assert set(re.findall(r"^from (dllm\S*)", "".join(examples), re.MULTILINE)) == {"dllm_bench"}
+
+
+@pytest.mark.parametrize("piece", PIECES, ids=range(len(PIECES)))
+def test_the_docs_pieces_run_as_lines_of_a_decoder(tiny, piece):
+    names = {}
+    exec(f"def piece(canvas):\n{textwrap.indent(piece, '    ')}", names)
+
+    class Documented(Decoder):
+        def decode(self, canvas):
+            yield from names["piece"](canvas)
+            canvas.commit((canvas.masks(), canvas.end_ids[0]))
+
+    assert generate(tiny, Documented(), ["Start at 3."], 24)[0].passes
+
+
+@pytest.mark.parametrize("name", ["low_entropy", *KINDS[:-1]])
+def test_an_example_runs_on_a_block_causal_model_as_it_is(own, shifted_blocks, name):
+    [decoder] = [
+        value
+        for value in runpy.run_path(own / f"{name}.py").values()
+        if isinstance(value, type) and Decoder in value.__bases__
+    ]
+    [result] = generate(shifted_blocks, decoder(), [[10, 11, 12]], 12)
+    assert result.committed_tokens == 13  # up to the end of the fourth block
+
+
+@pytest.fixture(scope="module")
+def shifted_blocks():
+    model = load_model("tiny_llada2", "cpu", "float32", block_length=4)
+    return replace(model, card=replace(model.card, shift=1))
 
 
 def test_an_example_of_each_kind_runs_from_outside_the_package(bench, own):

@@ -11,11 +11,13 @@ from commandline import read_jsonl
 from scripted import answers
 
 from dllm_bench import BenchError, Decoder, generate, load_decoder, load_model
+from dllm_bench.config.sweep import resolve_runs
 from dllm_bench.engine.pairing import check_pair
 from dllm_bench.engine.results import UNSEEN
 from dllm_bench.engine.settings import EngineSettings
 from dllm_bench.errors import ConfigError
 from dllm_bench.models.card import AutoregressiveCard
+from dllm_bench.runs.plan import plan_runs
 
 FAMILIES = ["sdar", "fast_dllm_v2"]
 # They end before, on and after the edge of a block, of 4 and of 32.
@@ -220,3 +222,21 @@ def test_an_autoregressive_model_is_never_given_an_open_position(causal):
 
     with pytest.raises(BenchError, match="has no mask token"):
         generate(causal, Skipping(), PROMPTS[:1], 4)
+
+
+def test_check_has_a_toy_for_each_familys_decoder(bench):
+    arguments = ["decoder=autoregressive,sdar,fast_dllm_v2", "gen_length=4", "limit=2"]
+    outcome = bench.call("check", *arguments)
+    assert (outcome.status, outcome.out.count(" ok")) == (0, 15)
+
+
+def test_a_typed_block_length_that_the_model_would_cut_is_refused():
+    def plan(decoder):
+        overrides = ["model=tiny_llada2", f"decoder={decoder}", "decoder.block_length=64"]
+        return plan_runs(resolve_runs([*overrides, "limit=1"]))
+
+    assert plan("sdar")
+    with pytest.raises(
+        ConfigError, match=r"longer than the blocks of tiny_llada2.*model.block_len"
+    ):
+        plan("eb_sampler")
