@@ -21,8 +21,9 @@ from dllm_bench.engine.decoder import (
 )
 from dllm_bench.engine.masked.canvas import Canvas
 from dllm_bench.engine.masked.device_rows import DeviceRows
+from dllm_bench.engine.masked.layer_options import Attention, Recompute
 from dllm_bench.engine.masked.prediction import Prediction
-from dllm_bench.engine.masked.request import Attention, BlindShadows, Recompute, Request, Tokens
+from dllm_bench.engine.masked.request import BlindShadows, Request, Tokens
 from dllm_bench.engine.uniform.canvas import Block, BlockCanvas, BlockPrediction, Denoising
 from dllm_bench.errors import ConfigError
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+Positions = range | Sequence[int] | Integers
 NOTHING: Integers = np.zeros(0, dtype=np.int64)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dllm_bench.engine.arrays import Integers, answer_length
+from dllm_bench.engine.arrays import Integers, Positions, answer_length
 from dllm_bench.engine.guards import (
     BaseCanvas,
     are_within,
@@ -16,14 +16,12 @@ from dllm_bench.engine.guards import (
     read_only,
     whole_number,
 )
+from dllm_bench.engine.masked.layer_options import Attention, Recompute, by_layer, checked_attention
 from dllm_bench.engine.masked.prediction import Prediction
 from dllm_bench.engine.masked.request import (
-    Attention,
     BlindShadows,
     Candidate,
     Placed,
-    Positions,
-    Recompute,
     Request,
     Sees,
 )
@@ -157,8 +155,10 @@ class Canvas(BaseCanvas):
             sees,
             bool(hidden),
             None if only is None else self._holding(only, positions, "`only`"),
-            None if attention is None else self._attention(attention),
-            None if recompute is None else self._recompute_by_layer(recompute),
+            None
+            if attention is None
+            else checked_attention(attention, self.layers, self._anywhere),
+            None if recompute is None else by_layer(recompute, self.layers, self._anywhere),
         )
 
     def predict_each(
@@ -271,6 +271,10 @@ class Canvas(BaseCanvas):
             raise DecodeError(f"it named positions outside the canvas of {self.length}")
         return positions
 
+    def _anywhere(self, named: Positions) -> Integers:
+        """As `_positions`, but they may be the prompt's too."""
+        return self._positions(named, first=self.prompt.start)
+
     def _reach(self) -> range:
         """The positions that a request means if it names none."""
         return range(self.length)
@@ -280,48 +284,12 @@ class Canvas(BaseCanvas):
         self._has_had_end |= not set(self.end_ids).isdisjoint(tokens.tolist())
 
     def _holding(self, named: Positions, needed: Integers, what: str) -> Integers:
-        """The named positions, which may be the prompt's too, if the needed ones are among them."""
-        positions = self._positions(named, first=self.prompt.start)
+        """The named positions, if the needed ones are among them."""
+        positions = self._anywhere(named)
         indices = positions.searchsorted(needed)
         if not len(positions) or np.count_nonzero(positions.take(indices, mode="clip") != needed):
             raise DecodeError(f"its {what} must hold the positions asked for")
         return read_only(positions)
-
-    def _attention(self, attention: Attention) -> Attention:
-        """With its layers and queries checked, and spelt out."""
-        if not isinstance(attention, Attention):
-            raise DecodeError("`attention` must be an Attention(layers=..., queries=...)")
-        layers = np.arange(self.layers)
-        if attention.layers is not None and self.layers:
-            chosen = integers(attention.layers, "layers")
-            if not len(chosen) or not are_within(chosen, -self.layers, self.layers):
-                raise DecodeError(f"it must name some of the model's {self.layers} layers")
-            layers = layers[chosen]
-        queries = attention.queries
-        if queries is not None:
-            queries = self._positions(queries, first=self.prompt.start)
-            if not len(queries):
-                raise DecodeError("it asked for the attention of no query")
-        return Attention(layers.tolist(), queries, attention.per_head)
-
-    def _recompute_by_layer(self, rule: Callable[[int], Any]) -> list[Recompute | None]:
-        if not callable(rule):
-            raise DecodeError("`recompute` must be a function from a layer's index to a Recompute")
-        choices = [rule(layer) for layer in range(self.layers)]
-        return [None if choice is None else self._recompute(choice) for choice in choices]
-
-    def _recompute(self, choice: Recompute) -> Recompute:
-        if not isinstance(choice, Recompute):
-            raise DecodeError("its `recompute` must return a Recompute, or None for a whole layer")
-        positions = self._positions(choice.positions, first=self.prompt.start)
-        among = self._positions(choice.among, first=self.prompt.start)
-        if len(among) and not callable(choice.score):
-            raise DecodeError("its Recompute needs a `score` to choose `among` positions")
-        if np.isin(among, positions).any():
-            raise DecodeError("its Recompute has a position in both `positions` and `among`")
-        if choice.count is not None and whole_number(choice.count, "a Recompute's count") < 0:
-            raise DecodeError("its Recompute has a negative count")
-        return replace(choice, positions=positions, among=among)
 
     def _candidate(self, writing: Writing, span: Integers, committed: bool) -> Candidate:
         written = self._placed(writing, may_be_mask=True, first=self.prompt.start).frozen()

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dllm_bench.engine.arrays import Integers
 from dllm_bench.engine.failures import DECODER_FAULTS, is_machine_fault
-from dllm_bench.engine.masked.request import Recompute
+from dllm_bench.engine.masked.layer_options import Recompute
 from dllm_bench.engine.watchdog import Turn
 from dllm_bench.errors import DecodeError
 from dllm_bench.models.devices.hardware import to_device

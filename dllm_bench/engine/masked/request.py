@@ -1,16 +1,16 @@
 """What a decoder may ask of a pass on a masked model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from dllm_bench.engine.arrays import NOTHING, Flags, Integers
 from dllm_bench.engine.guards import read_only
+from dllm_bench.engine.masked.layer_options import Attention, Recompute
 
 PassKind = Literal["full", "refresh", "cached"]
-Positions = range | Sequence[int] | Integers
 
 
 class Placed(NamedTuple):
@@ -60,27 +60,6 @@ class BlindShadows:
     def __call__(self, query: Tokens, key: Tokens) -> Flags:
         is_hidden = ~key.is_shadow & (key.position == query.position + self.ahead)
         return np.where(query.is_shadow, ~is_hidden, ~key.is_shadow)
-
-
-@dataclass(frozen=True)
-class Attention:
-    """Which attention weights a pass is to give."""
-
-    layers: Sequence[int] | None = None  # negative ones count from the last; None: all
-    queries: Positions | None = None  # None: every position that the pass computes
-    per_head: bool = False  # otherwise, their mean
-
-
-@dataclass(frozen=True)
-class Recompute:
-    """What one layer computes again. Every other position adds what the layer last added to it."""
-
-    positions: Positions = ()
-    # These get new values, and `score(new, stored)` gives each a number. The `count` highest are
-    # computed again too, or without a count, all above 0.
-    among: Positions = ()
-    score: Callable[[Any, Any], Any] | None = None
-    count: int | None = None
 
 
 @dataclass(frozen=True)

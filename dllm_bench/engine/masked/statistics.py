@@ -121,7 +121,9 @@ class Distribution:
     @property
     def held_probability(self) -> Tensor:
         assert self._held_tokens
-        return self._probability_in_each_row(to_device(self._held_tokens(), self.logits.device))
+        held = to_device(self._held_tokens(), self.logits.device)
+        # Without a mask token, an open position holds a negative id.
+        return self._probability_in_each_row(held.clamp_min(0)) * (held >= 0)
 
     def _probability_in_each_row(self, tokens: Tensor) -> Tensor:
         gap = self.logits.gather(1, tokens[:, None])[:, 0].double() - self.top_logit
