@@ -21,7 +21,7 @@ from scripts.benchmark.shapes import random_autoregressive
 from scripts.benchmark.timing import OwnTime, Timer, against_first, ratios, section, summarised
 
 MODEL = "smollm2_135m"
-GEN_LENGTH = 48
+GEN_LENGTHS = {1: 32, 16: 80}  # by batch size; at 80, most answers end by themselves
 READS = 8  # of the weights, in one timing
 QUESTIONS = [  # their answers are of unequal length; batch 1 takes the first
     "Explain why the sky is blue.",
@@ -104,7 +104,7 @@ def compared_batch(
     ]
     return {
         "Batch": str(len(prompts)),
-        "Tokens an answer": f"{min(lengths)} to {max(lengths)}",
+        "Tokens an answer": summarised(lengths, digits=0),
         "Same answers": f"{sum(is_same)} of {len(prompts)}",
         "`generate`, s": summarised(times["theirs"]),
         "Ours, s": summarised(times["ours"]),
@@ -125,7 +125,10 @@ def against_transformers(timer: Timer) -> Iterator[str]:
     module.to(model.device)
     prompts = [model.encode(question) for question in QUESTIONS]
     timer = replace(timer, rounds=min(3, timer.rounds))
-    rows = [compared_batch(model, module, prompts[:size], GEN_LENGTH, timer) for size in (1, 16)]
+    rows = [
+        compared_batch(model, module, prompts[:size], gen_length, timer)
+        for size, gen_length in GEN_LENGTHS.items()
+    ]
     yield section(f"{MODEL} in {dtype_name(model.dtype)}: whole answers, with the prefill", rows)
 
 
