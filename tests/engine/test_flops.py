@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from dllm_bench import generate, load_decoder, load_model
-from dllm_bench.decoder_api import Decoder
+from dllm_bench.decoder_api import Attention, Decoder, Recompute
 from dllm_bench.models.flops import RouterFlops
 from dllm_bench.routers.networks import BlockSelector, ConfidenceFilter, PositionSelector
 
@@ -62,13 +62,29 @@ class EveryRequest(Decoder):
         return 10
 
 
+class OpenModel(EveryRequest):
+    """It reads attention, reuses features, and masks the prompt."""
+
+    def decode(self, canvas):
+        watched = yield canvas.predict(attention=Attention(layers=[0, -1]))
+        watched.attention.reduce(lambda layers: sum(layers).sum(dim=0))
+        drifting = Recompute([0], range(-4, 8), lambda new, old: (new - old).norm(dim=1), count=3)
+        for _ in range(2):
+            yield canvas.predict(recompute=[None, drifting])
+        yield canvas.predict_each([([-1], [canvas.mask_id]), ([], [])])
+        last = yield canvas.predict(attention=Attention(per_head=True))
+        last.attention.reduce(lambda layers: sum(layers).sum(dim=(0, 1)))
+        canvas.commit(last)
+
+
 @pytest.mark.parametrize("cache", ["none", "prefix", "dual"])
 def test_llada_and_dream(masked, cache):
     assert_counted(masked, load_decoder("fast_dllm", cache=cache, block_length=4, threshold=0.3))
 
 
-def test_shadows_candidates_and_fewer_positions(masked):
-    assert_counted(masked, EveryRequest())
+@pytest.mark.parametrize("decoder", [EveryRequest(), OpenModel()], ids=["requests", "open"])
+def test_every_kind_of_request(masked, decoder):
+    assert_counted(masked, decoder)
 
 
 @pytest.mark.parametrize("cache", ["none", "prefix"])

@@ -1,9 +1,11 @@
 """leaderboard.csv: means over tasks, and ranks that rest on like ground only."""
 
+import json
 from itertools import combinations
 
 import pandas as pd
 import pytest
+from checkpoints import edit_json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up_runs import edit_log, write_sweep_run
@@ -94,6 +96,16 @@ def test_a_row_that_lacks_a_task_is_not_ranked_and_a_spare_task_is_named(tmp_pat
     assert places(rows) == expected
     notes = ["", "leave out spare", "lacks two", "no graded answers"]
     assert all(part in text for part, text in zip(notes, rows["notes"], strict=True))
+
+
+def test_only_the_newest_routers_count_and_the_older_runs_are_named(tmp_path):
+    for day, right in ((1, 40), (2, 20)):
+        write(tmp_path / f"day{day}", "mine", right)
+        for file in tmp_path.glob(f"day{day}/runs/*/*/run.json"):
+            identity = json.loads(file.read_text())["identity"] | {"routers": {"lbs": day}}
+            edit_json(file, identity=identity, created=f"2026-01-0{day}")
+    [row] = board(tmp_path).itertuples()
+    assert row.accuracy == 50 and "further runs on one" in row.notes
 
 
 def test_each_setting_is_ranked_by_itself(tmp_path):

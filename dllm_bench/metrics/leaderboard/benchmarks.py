@@ -16,6 +16,7 @@ from dllm_bench.metrics.paired import Pairing
 from dllm_bench.metrics.scores import CORRECT, JUDGED
 from dllm_bench.metrics.tables.grid import Cell
 from dllm_bench.metrics.tables.results import OWN_ACCURACY, CellRuns, Result, Results
+from dllm_bench.metrics.versions import decoder_key
 from dllm_bench.store.folder import RunFolder
 from dllm_bench.words import option_text
 
@@ -48,8 +49,12 @@ class Entry:
 
     row: Result
     folder: Path
-    manifest: dict[str, Any]
+    run: RunFolder  # that of its first seed
     baseline: str  # what its ratios of time are taken against
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return self.run.manifest
 
     @property
     def method(self) -> Method:
@@ -90,14 +95,20 @@ class Benchmark:
     leads: dict[tuple[Method, Method], Contrast] = field(default_factory=dict)
 
     def best_entry(self, method: Method, measure: str) -> Entry | None:
-        """Of a method's runs, as on two machines: one timed in turn, the largest, the newest."""
+        """Of a method's runs, as on two machines: one timed in turn, the largest, the newest.
+
+        If its file or its routers were edited between them, only the newest version counts.
+        """
 
         def preference(entry: Entry) -> tuple[bool, int, str]:
             is_apart = MEASURES[measure].is_ratio_of_times and entry.row.is_timed_apart
             answers = len(entry.row.keys[entry.name_in_row(measure)])
             return not is_apart, answers, entry.manifest["created"]
 
-        measured = [entry for entry in self.entries[method] if entry.contrast(measure)]
+        newest = max(self.entries[method], key=lambda entry: entry.manifest["created"])
+        version = decoder_key(newest.run)
+        current = [entry for entry in self.entries[method] if decoder_key(entry.run) == version]
+        measured = [entry for entry in current if entry.contrast(measure)]
         return max(measured, key=preference, default=None)
 
 
@@ -120,9 +131,9 @@ def entries_of(tables: Iterable[Results]) -> list[Entry]:
     for table in tables:
         for row in table.rows:
             if row.facts:
-                manifest = RunFolder(table.folder / row.cell.accuracy_runs[0]).manifest
+                run = RunFolder(table.folder / row.cell.accuracy_runs[0])
                 baseline = baseline_name(table, row.cell) if "latency_ratio" in row.values else ""
-                entries.append(Entry(row, table.folder, manifest, baseline))
+                entries.append(Entry(row, table.folder, run, baseline))
     return entries
 
 

@@ -58,7 +58,7 @@ def standing_on(method: Method, benchmarks: list[Benchmark], group: int) -> Stan
         if any(entry.runs not in used for entry in benchmark.entries[method]):
             standing.notes.append(
                 f"It has further runs on {benchmark.name}, which are not averaged in: each mean "
-                "takes the run with the most answers, and then the newest."
+                "takes the largest run of the decoder's newest version."
             )
     return standing
 
