@@ -6,17 +6,15 @@ never counted, so the numbers do not depend on the kernels, the batch or the dev
 """
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from dllm_bench.models.networks.architecture import Architecture
 from dllm_bench.models.segment import Segment
-
-if TYPE_CHECKING:
-    from dllm_bench.models.networks.transformer import Architecture
 
 
 def linear(inputs: int, outputs: int) -> int:
@@ -54,7 +52,7 @@ def uncounted(segment: Segment, cache_length: int = 0, logits: bool = True) -> i
 class TransformerFlops:
     """For every family that runs on our own `Transformer`."""
 
-    def __init__(self, shape: "Architecture") -> None:
+    def __init__(self, shape: Architecture) -> None:
         self._query_width = shape.heads * shape.head_width
         kv_width = shape.kv_heads * shape.head_width
         # These are for one position.
@@ -92,7 +90,7 @@ class TransformerFlops:
         return queries * linear(self._query_width, keys)
 
 
-def feed_forward(shape: "Architecture", layer: int) -> int:
+def feed_forward(shape: Architecture, layer: int) -> int:
     """One position through all of a layer that follows attention. Only active experts count."""
     attention_out = linear(shape.heads * shape.head_width, shape.width)
     experts = shape.experts
