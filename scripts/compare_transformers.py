@@ -68,7 +68,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--data-root", help="a folder with gsm8k/ and humaneval/")
     parser.add_argument("--gsm8k", type=int, default=50, help="how many prompts")
     parser.add_argument("--humaneval", type=int, default=20, help="how many prompts")
-    parser.add_argument("--length", type=int, default=96, help="the most tokens of an answer")
+    parser.add_argument("--length", type=int, default=64, help="the most tokens of an answer")
     parser.add_argument("--batch-size", type=int, default=16)
     return parser.parse_args()
 
