@@ -96,7 +96,9 @@ def main() -> int:
         results = dllm_bench.generate(
             model, decoder, prompts, arguments.length, stop_at_eos=True, batch_size=batch_size
         )
-        answers = [up_to_end(list(result.token_ids), list(model.card.end_ids)) for result in results]
+        answers = [
+            up_to_end(list(result.token_ids), list(model.card.end_ids)) for result in results
+        ]
         same = sum(ours == theirs for ours, theirs in zip(answers, reference, strict=True))
         print(f"At batch {batch_size}: {same} of {len(prompts)} answers are the same", flush=True)
         for name, prompt, ours, theirs in zip(texts, prompts, answers, reference, strict=True):
