@@ -5,7 +5,7 @@ tokens_per_step: 1
 prompt_refresh_every: 100
 answer_refresh_every: 7
 update_ratio: 0.25  # the share of the canvas that each layer computes between refreshes
-knob: {option: tokens_per_step, values: [1, 2, 4, 8]}
+knob: {option: answer_refresh_every, values: [1, 2, 4, 16]}
 presets:
   # The authors' scripts for LLaDA-8B-Instruct.
   - when: {model: [llada_8b_instruct, llada_1_5], task: gsm8k}
