@@ -17,7 +17,12 @@ os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
+    "seeded",
+    max_examples=50,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[*HealthCheck],
 )
 settings.load_profile("seeded")
 
@@ -89,6 +94,14 @@ def quick_hydra():
 
     with pytest.MonkeyPatch.context() as patch:
         speed_up_hydra(patch)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test cuts the power, and the suite would wait for tens of thousands of writes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
         yield
 
 

@@ -73,8 +73,8 @@ def commits_by_pass(generation):
     return [np.flatnonzero(passes == each).tolist() for each in range(generation.passes)]
 
 
-def totals_prompts(count, min_steps=8):
-    task = load_task("running_totals", protocol="tiny", min_steps=min_steps)
+def totals_prompts(count, min_steps=8, **options):
+    task = load_task("running_totals", protocol="tiny", min_steps=min_steps, **options)
     return [item.prompt for item in task.select(count).items]
 
 

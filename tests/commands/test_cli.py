@@ -53,7 +53,7 @@ def test_an_installed_wheel_runs_from_any_folder(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     skipped = shutil.ignore_patterns(".*", "results", "build", "*.egg-info", "__pycache__")
     shutil.copytree(PROJECT, source, symlinks=True, ignore=skipped)
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index"]
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index", "--no-compile"]
     subprocess.run([*pip, "--no-build-isolation", "--target", site, source], check=True)
     shutil.rmtree(source)
     assert {each.name.split("-")[0] for each in site.iterdir()} == {
@@ -63,7 +63,7 @@ def test_an_installed_wheel_runs_from_any_folder(tmp_path):
     }
     code = "import sys, dllm_bench.cli as cli; print(cli.__file__); sys.exit(cli.main())"
     reproduce = ["reproduce", "paper=lsp", "scale=tiny", "table=1", "task=sudoku", "limit=1"]
-    reproduce.append("workers=1")
+    reproduce += ["workers=1", "decoder.min_margin=2"]  # naming a floor skips its calibration
     done = subprocess.run(
         [sys.executable, "-c", f"import sys; sys.path.insert(0, 'site'); {code}", *reproduce],
         cwd=tmp_path,

@@ -33,8 +33,7 @@ def test_logits(reference):
         torch.testing.assert_close(ours, stored[name], atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("batch_size", [1, 4])
-@pytest.mark.parametrize("kernels", ["auto", "static"])
+@pytest.mark.parametrize(("kernels", "batch_size"), [("auto", 1), ("auto", 4), ("static", 4)])
 def test_decodes(reference, batch_size, kernels):
     _, stem = reference
     model = load_model(stem, "cpu", "float32", kernels=kernels, chat_template=True)

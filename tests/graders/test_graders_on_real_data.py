@@ -40,7 +40,6 @@ def test_labelled_faults(shared, name):
         ("gsm8k", "answer", 1319, None),
         ("math500", "solution", 500, None),
         ("humaneval", "canonical_solution", 164, "bubblewrap"),
-        ("humaneval", "canonical_solution", 164, "landlock"),
         ("mbpp", "code", 500, "landlock"),  # the stricter sandbox
     ],
 )

@@ -127,7 +127,7 @@ def test_every_stand_in_is_a_measure_of_the_same_kind():
         )
 
 
-def test_a_papers_file_may_name_any_measure(bench, tmp_path):
+def test_a_papers_file_may_name_any_measure(bench, tmp_path, no_figures):
     (tmp_path / "paper").mkdir()
     (tmp_path / "paper/ours.yaml").write_text(PAPER)
     options = ["paper=ours", "limit=8", "trace_items=0", f"output_dir={bench.root}"]

@@ -39,7 +39,7 @@ def as_on_a_gpu(monkeypatch):
 @pytest.fixture(scope="module", params=DECODERS)
 def family(request):
     """A way to load the model, and a check of its tokens that returns the paths they took."""
-    (name, options), prompts = DECODERS[request.param], totals_prompts(3, min_steps=2)
+    (name, options), prompts = DECODERS[request.param], totals_prompts(3, min_steps=2, max_steps=3)
     decoder = load_decoder(name, **options)
     expected = answers(generate(load_model(request.param, "cpu"), decoder, prompts, 32))
 

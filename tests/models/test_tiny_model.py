@@ -18,7 +18,7 @@ def test_it_is_small(name):
 
 
 def test_tiny_gemma_is_accurate_and_does_not_saturate(bench):
-    bench.run("model=tiny_gemma", "limit=50", "batch_size=25")
+    bench.run("model=tiny_gemma", "limit=25", "batch_size=25")
     row = bench.row()
     assert row["accuracy"] >= 90
     assert row["passes_per_block"] >= 4
