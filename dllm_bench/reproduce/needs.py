@@ -27,6 +27,13 @@ LARGE_MODELS = {
     "google/diffusiongemma-26B-A4B-it": 51e9,
     "inclusionAI/LLaDA2.0-mini": 32.5e9,
     "inclusionAI/LLaDA2.1-mini": 32.5e9,
+    "JetLM/SDAR-4B-Chat": 8.8e9,
+    "JetLM/SDAR-8B-Chat": 16.4e9,
+    "Efficient-Large-Model/Fast_dLLM_v2_7B": 15.2e9,
+    "Qwen/Qwen2.5-7B": 15.2e9,
+    "Qwen/Qwen2.5-7B-Instruct": 15.2e9,
+    "Qwen/Qwen3-8B": 16.4e9,
+    "meta-llama/Llama-3.1-8B-Instruct": 16.1e9,
 }
 GPQA_ON_THE_HUB = "Idavidrein/gpqa"
 GATED = "gated: accept its terms on the hub, then run `hf auth login`"

@@ -84,7 +84,7 @@ class Runner:
         self._is_stopping = Event()
         self._gradings: list[Future[None]] = []
         self._decoded: set[Path] = set()
-        self._timed_groups: set[RunGroup] = set()  # those that are being decoded
+        self._open_groups: set[RunGroup] = set()  # those that are being decoded
         self._later: list[Group] = []
 
     def run(self) -> dict[Path, BenchError]:
@@ -125,6 +125,8 @@ class Runner:
                     {lane: self._assignments(groups[lane], pool.is_remote) for lane in lanes}
                 )
             except BenchError as error:
+                while self._open_groups:  # a later group may need one of their locks
+                    self._release(self._open_groups.pop())
                 for plan in (plan for lane in lanes for group in groups[lane] for plan in group):
                     if plan.path not in self._decoded:
                         self._fail(plan, error)
@@ -138,9 +140,9 @@ class Runner:
                 continue
             group = RunGroup(runs, is_minor=self._is_round)
             self._cleanup.callback(group.close)
-            if runs[0].plan.identity["timed"]:
-                self._timed_groups.add(group)
-            self._workers.judge.note_timing(bool(self._timed_groups))
+            self._open_groups.add(group)
+            is_timing = any(each.runs[0].plan.identity["timed"] for each in self._open_groups)
+            self._workers.judge.note_timing(is_timing)
             finish = partial(self._finish, plans, group, is_remote)
             work = group.work(loaders_of(plans))
             # A run that looks for the largest batch needs all the memory.
@@ -165,11 +167,10 @@ class Runner:
         self, plans: Group, group: RunGroup, is_remote: bool, error: BenchError | None
     ) -> None:
         group.close()
-        self._timed_groups.discard(group)
+        self._open_groups.discard(group)
         if error and len(loaders_of(plans)) > 1:
             logger.warning("%s Each model is timed on its own, and not in turn.", error)
-            for run in group.runs:
-                run.close()
+            self._release(group)
             self._later += [[p for p in plans if p.loader is each] for each in loaders_of(plans)]
             return
         for run in group.runs:
@@ -183,6 +184,12 @@ class Runner:
                 # When this process decodes, a grading thread would slow the next timed run down.
                 self._grade(run)
         self._workers.judge.collect()
+
+    @staticmethod
+    def _release(group: RunGroup) -> None:
+        group.close()
+        for run in group.runs:
+            run.close()
 
     def _grade(self, run: OpenRun) -> None:
         spec = run.plan.spec
