@@ -158,7 +158,7 @@ claims:
       - {metric: decoder_overhead, method: LBS+LPS, against: Fast-dLLM, below: 10, over: mean}
   # A size is claimed as 80% of the published gain, in the geometric mean over a model's tasks.
   - claim: EB-Decode has 80% of its published gain over vanilla
-    published: 4.60, 6.99 and 5.57 times by model, from its Table 1
+    published: 4.60, 6.99 and 5.57 times, by model
     tests:
       - &size
         metric: tps
@@ -171,7 +171,7 @@ claims:
       - {<<: *size, models: [Dream-v0-Instruct-7B], above: 5.79}
       - {<<: *size, models: [LLaDA-1.5], above: 4.66}
   - claim: EB-Decode has 80% of its published gain over Fast-dLLM
-    published: 1.28, 1.35 and 1.21 times by model, from its Table 1
+    published: 1.28, 1.35 and 1.21 times, by model
     tests:
       - {<<: *size, against: Fast-dLLM, above: 1.225}
       - {<<: *size, against: Fast-dLLM, models: [Dream-v0-Instruct-7B], above: 1.283}

@@ -151,7 +151,7 @@ claims:
     tests:
       - {metric: tps, method: LSP, against: Full, above: 1}
   - claim: LSP loses at most 2 points of mean accuracy
-    published: a change of +1.0 points on LLaDA and −0.2 on Dream, from its Table 1
+    published: +1.0 points on LLaDA and −0.2 on Dream
     tests:
       - {metric: accuracy, method: LSP, against: Full, above: -2, over: mean}
   - claim: LSP's mid-stage flip rate is below scattered-margin's
@@ -173,7 +173,7 @@ claims:
       - {metric: judge_score, method: LSP, against: Full, above: -0.1}
   # A size is claimed as 80% of the published gain, in the geometric mean over a model's tasks.
   - claim: LSP has 80% of its published gain over Full
-    published: 1.93 times on LLaDA and 1.99 on Dream, from its Table 1
+    published: 1.93 times on LLaDA and 1.99 on Dream
     tests:
       - &size
         metric: tps

@@ -127,7 +127,7 @@ claims:
       - &rises {<<: *alpha, table: ablations, method: "Tokens, signal", against: Tokens, above: 0}
       - {<<: *rises, method: "Tokens, signal, time", against: "Tokens, signal"}
   - claim: At the published r, OBA beats FlowBlock and a block of 512 loses
-    published: α − (r − 1) is 0.28 against 0.06; the block of 512 has 1.07 times the TPF, at an r of 1.84
+    published: margins 0.28 and 0.06; TPF 1.07 times, at r = 1.84
     tests:
       # FlowBlock's r is not published, so it is given the lowest possible, which is 1.
       - {<<: *alpha, against: FlowBlock (W=2)}
@@ -146,7 +146,7 @@ claims:
     tests:
       - {metric: accuracy, method: OBA, against: baseline, above: -2, over: mean}
   - claim: On this machine, OBA has a higher throughput than native
-    published: 16.3% higher, with its authors' kernels on a GB300
+    published: 16.3% higher on a GB300
     tests:
       - {metric: tps, method: OBA, against: baseline, above: 1, over: mean}
   - claim: OBA has 80% of its published gain in TPF

@@ -10,7 +10,14 @@ from statistics import fmean
 from dllm_bench.errors import StorageError
 from dllm_bench.metrics.behind import CellItems
 from dllm_bench.metrics.claims.first_items import as_first_timed, first_items, stored_items
-from dllm_bench.metrics.claims.layout import CellCost, CellKey, Claim, ClaimTest, ItemKind
+from dllm_bench.metrics.claims.layout import (
+    DECODES_AN_ITEM,
+    CellCost,
+    CellKey,
+    Claim,
+    ClaimTest,
+    ItemKind,
+)
 from dllm_bench.metrics.claims.measured import StoredItems, TaskEvidence
 from dllm_bench.metrics.claims.rungs import RUNGS, ClaimStanding, claim_standing
 from dllm_bench.metrics.decisions import MAX_ERROR_RATE
@@ -23,7 +30,6 @@ from dllm_bench.metrics.tables.grid import SUFFIX, Cell, Grid, read_grid
 from dllm_bench.store.folder import ITEMS, RunFolder
 
 RUNS_IN_MEMORY = 6
-DECODES_A_TRACE = 2
 NOT_RUN = "some cells have not been run"
 NOT_IN_TURN = "the methods were not timed in turn; the same command times them again"
 # More items do not close these gaps.
@@ -197,8 +203,7 @@ def seconds_an_item(run: RunData, kind: ItemKind) -> float | None:
     seconds = [sample["seconds"] for sample in run.samples.values() if "seconds" in sample]
     if not seconds:
         return None
-    decodes = DECODES_A_TRACE if kind is ItemKind.TRACED else 1
-    return fmean(seconds) * len(run.seeds) * decodes
+    return fmean(seconds) * len(run.seeds) * DECODES_AN_ITEM[kind]
 
 
 def measure_for_verdict(pairing: Pairing, measure: Measure, score: str) -> Measurement:

@@ -26,6 +26,10 @@ class ItemKind(StrEnum):
     TRACED = auto()  # of its speed runs
 
 
+# A traced item is decoded again, with a prediction at every open position.
+DECODES_AN_ITEM = {ItemKind.SCORED: 1, ItemKind.TIMED: 1, ItemKind.TRACED: 2}
+
+
 class ClaimTest(Options):
     """One inequality, which must be true for each of its models, and on each task or their mean."""
 
