@@ -68,7 +68,7 @@ class OpenModel(EveryRequest):
     def decode(self, canvas):
         watched = yield canvas.predict(attention=Attention(layers=[0, -1]))
         watched.attention.reduce(lambda layers: sum(layers).sum(dim=0))
-        drifting = Recompute([0], range(-4, 8), lambda new, old: (new - old).norm(dim=1), count=3)
+        drifting = Recompute([-9], range(-4, 8), lambda new, old: (new - old).norm(dim=1), count=3)
         for _ in range(2):
             yield canvas.predict(recompute=lambda layer: drifting if layer else None)
         yield canvas.predict_each([([-1], [canvas.mask_id]), ([], [])])
