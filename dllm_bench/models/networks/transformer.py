@@ -180,7 +180,7 @@ class Transformer(nn.Module):
             [segment.positions for segment in segments],
             wanted_rows(segments),
         )
-        joined = [np.concatenate(part) for part in parts]
-        sizes = [self.layers[0].bucket(len(part)) for part in joined]
-        packed = np.concatenate([*map(np.resize, joined, sizes)])
+        arrays = [np.concatenate(part) for part in parts]
+        sizes = [self.layers[0].bucket(len(part)) for part in arrays]
+        packed = np.concatenate([*map(np.resize, arrays, sizes)])
         return to_device(packed, self.norm.weight.device).split(sizes)
