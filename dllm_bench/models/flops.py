@@ -161,7 +161,8 @@ class MaskedLMFlops:
         return [1, length, length**2, rows]
 
     def __call__(self, segment: Segment, cache_length: int = 0, logits: bool = True) -> int:
-        return round(self._coefficients @ self._terms(len(segment.tokens), len(segment.rows)))
+        terms = self._terms(len(segment.tokens), len(segment.rows))
+        return round(float(self._coefficients @ terms))
 
 
 class RouterFlops:

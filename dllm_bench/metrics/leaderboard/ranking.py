@@ -33,7 +33,7 @@ class Standing:
     rank: int | None = None  # within its group
     ahead_of: list[Method] = field(default_factory=list)
     means: dict[str, Estimate] = field(default_factory=dict)
-    sources: dict[str, list[Entry]] = field(default_factory=dict)  # of each mean
+    sources: dict[str, list[Entry]] = field(default_factory=dict)  # by measure, what it averages
     notes: list[str] = field(default_factory=list)
 
 
@@ -46,9 +46,9 @@ def standing_on(method: Method, benchmarks: list[Benchmark], group: int) -> Stan
         entries = [entry for entry in found.values() if entry]
         lacking = [name for name, entry in found.items() if not entry]
         if entries and lacking:
-            standing.notes.append(f"It has no mean {measure}, for lack of {comma_list(lacking)}.")
+            standing.notes.append(f"It has no {measure} on {comma_list(lacking)}, and so no mean.")
         elif measure in AGAINST_BASELINE and len({entry.baseline for entry in entries}) > 1:
-            standing.notes.append(f"It has no mean {measure}, as its tasks have other baselines.")
+            standing.notes.append(f"It has no mean {measure}, as its tasks' baselines differ.")
         elif entries:
             parts = [entry.contrast(measure) for entry in entries]
             standing.means[measure] = mean_contrast(list(filter(None, parts)), tasks).estimate
