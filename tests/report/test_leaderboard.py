@@ -35,7 +35,7 @@ def board(root):
     grids, _ = find_grids(root, readable_runs(root)[0])
     if not write_leaderboard(root, [measure(*grid) for grid in grids]):
         return None
-    return pd.read_csv(root / "leaderboard.csv", converters={"notes": str}).fillna({"rank": 0})
+    return pd.read_csv(root / "leaderboard.csv").fillna({"rank": 0})
 
 
 def places(rows):
@@ -95,7 +95,7 @@ def test_a_row_that_lacks_a_task_is_not_ranked_and_a_spare_task_is_named(tmp_pat
     expected = [("mine", 1, 1), ("vanilla", 1, 1), ("partial", 2, 0), ("ungraded", 0, 0)]
     assert places(rows) == expected
     notes = ["", "leave out spare", "lacks two", "no graded answers"]
-    assert all(part in text for part, text in zip(notes, rows["notes"], strict=True))
+    assert all(part in text for part, text in zip(notes, rows["notes"].fillna(""), strict=True))
 
 
 def test_only_the_newest_routers_count_and_the_older_runs_are_named(tmp_path):
