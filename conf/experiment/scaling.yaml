@@ -3,7 +3,7 @@
 # decoder=A,B. The model's baseline runs too, and so does its autoregressive peer if it has one.
 full_batch: true
 baseline_model: peer
-limit: 24
+limit: 16
 trace_items: 0
 output_dir: results/runs/scaling
 
@@ -12,4 +12,4 @@ hydra:
   sweeper:
     params:
       gen_length: 64,128,256
-      batch_size: 1,2,4,8,16,32
+      batch_size: 1,4,16,32

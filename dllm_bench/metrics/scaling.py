@@ -31,7 +31,8 @@ LATENCY = replace(
     heading="Latency (s)",
     formula=per(lambda sample: sample["seconds"] * sample["batch_size"], ANSWERS),
 )
-POINT_MEASURES = [MEASURES["throughput"], LATENCY, MEASURES["peak_memory_gb"], MEASURES["accuracy"]]
+PEAK_MEMORY = MEASURES["peak_memory_gb"]
+POINT_MEASURES = [MEASURES["throughput"], LATENCY, PEAK_MEMORY, MEASURES["accuracy"]]
 
 
 class Size(NamedTuple):
@@ -144,6 +145,8 @@ def read_point(runs: Runs) -> Point:
         found = Pairing(point.data).measure_if_possible(measure)
         if found:
             point.values[measure.name] = found.contrast.estimate
+    if PEAK_MEMORY.name in point.values:  # a maximum has no interval
+        point.values[PEAK_MEMORY.name] = Estimate(point.values[PEAK_MEMORY.name].value)
     return point
 
 

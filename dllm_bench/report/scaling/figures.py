@@ -16,7 +16,8 @@ from dllm_bench.report.toys import is_toy
 AXES = {"batch_size": "Batch size", "gen_length": "Length"}
 MEASURES = {"throughput": "Throughput (tokens/s)", "latency": "Latency (s an answer)"}
 MAX_COLUMNS = 3
-TOO_LARGE = {"marker": "x", "linestyle": "", "markersize": 5}
+BARS: dict[str, Any] = {"elinewidth": 0.7, "capsize": 2.5, "capthick": 0.7}
+TOO_LARGE: dict[str, Any] = {"marker": "x", "linestyle": "", "markersize": 5}
 MARK_SPACING = 0.06  # between two decoders' crosses, as a share of the panel's height
 
 
@@ -36,9 +37,9 @@ def draw_series(
     axes: Axes, points: dict[int, Point], measure: str, look: dict[str, Any], place: int
 ) -> None:
     measured = {x: point.values[measure] for x, point in points.items() if measure in point.values}
-    axes.plot(list(measured), [estimate.value for estimate in measured.values()], **look)
+    axes.plot(list(measured), [estimate.value for estimate in measured.values()], ms=2.5, **look)
     for x, estimate in measured.items():
-        axes.errorbar(x, estimate.value, style.error_bar(estimate), color=look["color"], lw=0.7)
+        axes.errorbar(x, estimate.value, style.error_bar(estimate), color=look["color"], **BARS)
     too_large = [x for x, point in points.items() if point.is_too_large]
     heights = [MARK_SPACING * (place + 1)] * len(too_large)
     at_the_foot = axes.get_xaxis_transform()
