@@ -172,7 +172,7 @@ def rises_in_turn(random: Generator, items: int, lead: int) -> list[Drawn]:
 
 def lossless(random: Generator, items: int, lead: int) -> list[Drawn]:
     is_same = random.random(items) < 0.98 + 0.02 * lead
-    return [Drawn("same_as_baseline", [[{"score": 1.0 * is_same}]], above=98)]
+    return [Drawn("same_as_baseline", [[{"score": is_same.astype(np.float64)}]], above=98)]
 
 
 SCENARIOS: dict[str, Scenario] = {

@@ -258,6 +258,8 @@ def test_with_provisional_routers_a_claim_and_a_cell_may_agree_but_not_fail(tmp_
     assert "with provisional routers" in verdict_screen([row])
     row = verdict(tmp_path, tasks=["B"], above=3)
     assert row.verdict == "undecided" and "the rest of the routers' recipe" in row.outlook
+    row = verdict(tmp_path, above=3)  # the other task has no routers
+    assert (row.verdict, row.provisional, row.caveats) == ("fails", None, "")
     rows = measure(read_grid(tmp_path / "ours-table1.grid.json"), tmp_path).rows
     assert [verdict_on(row, "speedup").word for row in rows[1::2]] == ["differs", "undecided"]
 
@@ -323,3 +325,11 @@ def test_the_screen_has_one_line_for_each_claim_whatever_its_text(tmp_path):
         "  holds  It is so  2.00 [1.99, 2.01]",
         "  fails  It is so  2.00 [1.99, 2.01]",
     ]
+
+
+def test_a_claim_that_can_hardly_be_decided_gets_its_chance(tmp_path):
+    write_runs(tmp_path)
+    keep_items(tmp_path, 380)
+    row = verdict(tmp_path, metric="accuracy", above=-0.1)
+    assert row.brief_outlook == "0% chance of a verdict"
+    assert "probably too small" in row.outlook and "a loss of more than" in row.outlook

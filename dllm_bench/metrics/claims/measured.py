@@ -8,7 +8,7 @@ from dllm_bench.metrics.behind import CellItems
 from dllm_bench.metrics.claims.layout import CellKey, ClaimTest
 from dllm_bench.metrics.claims.rungs import Standing, TaskItems
 from dllm_bench.metrics.contrasts import mean_contrast
-from dllm_bench.metrics.decisions import FAILS, HOLDS, Comparison
+from dllm_bench.metrics.decisions import FAILS, HOLDS, UNDECIDED, Comparison
 from dllm_bench.metrics.definitions import MEASURES
 from dllm_bench.metrics.paired import Measurement
 from dllm_bench.metrics.tables.grid import Cell
@@ -73,6 +73,13 @@ class MeasuredComparison:
         """Whether the estimate has crossed a bound since the rung that decided it."""
         is_inside = self.comparison.margin > 0
         return self.verdict == (FAILS if is_inside else HOLDS)
+
+    @property
+    def needs_full_routers(self) -> bool:
+        """Whether its items are against the claim, with provisional routers as a possible cause."""
+        if self.verdict != UNDECIDED or not self.standing.is_provisional:
+            return False
+        return self.standing.awaits_routers or self.comparison.verdict() == FAILS
 
     @property
     def text(self) -> str:

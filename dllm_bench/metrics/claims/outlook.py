@@ -88,14 +88,15 @@ def with_full_routers(waiting: list[Standing[StoredItems]]) -> Outlook:
 def with_more_items(standing: ClaimStanding[StoredItems]) -> Outlook:
     is_measured = all(comparison.chances for comparison in standing.comparisons)
     chance = min(1.0, sum(standing.chances))
-    if is_measured and chance < LIKELY:
+    can_hold = standing.chances.to_hold > 0
+    if chance < LIKELY and (is_measured or not can_hold):
         undecided = [found for found in standing.comparisons if found.verdict == UNDECIDED]
-        weakest = min(undecided, key=lambda found: sum(found.chances or ()))
+        weakest = min(undecided, key=lambda found: found.chances.to_hold if found.chances else 1)
         outlook = too_small(weakest, is_certain=False)
         seconds = seconds_needed({found: found.last_rung for found in standing.open})
         hours = "" if seconds is None else f" ({hours_text(seconds)} hours on one device)"
         left = f"the items that are left{hours} have a chance of {chance:.0%} to decide it"
-        return Outlook(outlook.brief, f"{outlook.text}; {left}")
+        return Outlook(f"{chance:.0%} chance of a verdict", f"{outlook.text}; {left}")
     seconds = seconds_needed({found: found.likely_rung for found in standing.open})
     if seconds is None:
         return Outlook("not run yet", "it needs cells that have not been run")
@@ -111,7 +112,7 @@ def outlook_of(standing: ClaimStanding[StoredItems], ranked: list[MeasuredCompar
     if standing.verdict != UNDECIDED:
         return Outlook()
     undecided = [found for found in standing.comparisons if found.verdict == UNDECIDED]
-    waiting = [found for found in undecided if found.awaits_routers]
+    waiting = [measured.standing for measured in ranked if measured.needs_full_routers]
     gaps = [task.gap for found in undecided for task in found.tasks.values() if task.is_blocked]
     if waiting:
         outlook = with_full_routers(waiting)

@@ -76,7 +76,7 @@ def gaps_of(claim: Claim, standing: ClaimStanding[StoredItems]) -> list[str]:
 
 def why_undecided(measured: MeasuredComparison) -> str:
     standing = measured.standing
-    if standing.awaits_routers:
+    if measured.needs_full_routers:
         return "an interval is against the claim, but provisional routers cannot refute it"
     items = "items timed in turn" if measured.tasks[0].is_timed else "paired items"
     if standing.last_rung < FEWEST_ITEMS:
@@ -131,9 +131,11 @@ def verdict_on_claim(
 ) -> ClaimVerdict:
     ranked = least_favourable_first(standing)
     tasks = [task for measured in ranked for task in measured.tasks]
-    contradicted = [measured for measured in ranked if measured.is_contradicted]
+    # A failure rests only on the comparisons that fail.
+    grounds = [measured for measured in ranked if measured.verdict == FAILS] or ranked
+    contradicted = [measured for measured in grounds if measured.is_contradicted]
     caveats = [contradiction(measured) for measured in contradicted]
-    caveats += [caveat for task in tasks for caveat in task.caveats]
+    caveats += [text for measured in grounds for task in measured.tasks for text in task.caveats]
     reasons = []
     if standing.verdict == UNDECIDED:
         undecided = [m for m in ranked if m.verdict == UNDECIDED and not m.is_partial]
@@ -153,7 +155,7 @@ def verdict_on_claim(
         models=comma_list(task.weights for task in tasks),
         hardware=comma_list(sorted(device for task in tasks for device in task.devices)),
         side_by_side=any(task.is_timed for task in tasks) or None,
-        provisional=any(measured.standing.is_provisional for measured in ranked) or None,
+        provisional=any(measured.standing.is_provisional for measured in grounds) or None,
         contradicted=bool(contradicted) or None,
         reason="; ".join(dict.fromkeys(reasons)),
         outlook=outlook.text,
