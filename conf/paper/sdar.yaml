@@ -36,6 +36,8 @@ table1: &table1
     set: {protocol: tiny, batch_size: 50, trace_items: 4}
     speed_items: 32
     notes: [*tpf]
+  stated:  # for the forecast: static decoding fills one token a pass
+    Static: {tpf: 1}
   published:
     GSM8K:
       Static: [[80.1, null, null, null], [89.9, null, null, null], [91.3, null, null, null]]
