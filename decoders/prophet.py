@@ -31,9 +31,9 @@ class Prophet(EveryStep):
         schedule = self.every_step(canvas)
         for step, (block, count) in enumerate(schedule, start=1):
             prediction = yield canvas.predict(committed=True)
-            start = (
-                self.predicted_start(canvas, prediction) if answer_start is None else answer_start
-            )
+            start = answer_start
+            if start is None:
+                start = self.predicted_start(canvas, prediction)
             margin = prediction.logit_margin[start : start + ANSWER_LENGTH].mean()
             phase = sum(step / len(schedule) >= end for end in PHASE_ENDS)
             if margin >= self.margin_scale * self.margins[phase]:
