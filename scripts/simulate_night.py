@@ -17,7 +17,7 @@ from tabulate import tabulate
 from dllm_bench.metrics.claims.layout import Claim, ItemKind
 from dllm_bench.metrics.decisions import FAILS, UNDECIDED
 from dllm_bench.reproduce.cells import plan_tables
-from dllm_bench.reproduce.forecast import Night, NightPlan
+from dllm_bench.reproduce.forecast.night import Night, NightPlan
 from dllm_bench.reproduce.papers import ReproduceOptions
 
 # Each paper's file starts with its main claims. The others are about sizes and further ablations.
@@ -40,7 +40,7 @@ class Outcome:
 @cache
 def night_plan() -> NightPlan:
     options = ReproduceOptions.parse([])
-    return NightPlan(plan_tables(options), options)
+    return NightPlan(plan_tables(options), options, stored={})
 
 
 def main_claims(plan: NightPlan) -> list[Claim]:

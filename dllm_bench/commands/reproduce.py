@@ -4,7 +4,7 @@ from dllm_bench.errors import ConfigError
 from dllm_bench.reproduce.cells import plan_tables
 from dllm_bench.reproduce.claims import check_claims
 from dllm_bench.reproduce.estimate import estimate_text
-from dllm_bench.reproduce.forecast_text import forecast_text
+from dllm_bench.reproduce.forecast.text import forecast_text
 from dllm_bench.reproduce.papers import ReproduceOptions
 from dllm_bench.reproduce.printing import plan_text
 from dllm_bench.runs.budget import Budget

@@ -63,6 +63,7 @@ class PaperAgenda:
             self._needs[table.name] = list(dict.fromkeys(needs))
         for reading in self._readings:
             reading.is_decided = False
+            reading.stamps = None
 
     def tables(self) -> list[list[Need]]:
         asked = [table for table in self._tables if not table.is_for_claims]
@@ -75,7 +76,7 @@ class PaperAgenda:
         needs = [need for need in needs if need.kind is not ItemKind.TRACED]
         for test in (test for reading in self._readings for test in reading.claim.tests):
             for model, task in product(test.models, test.tasks):
-                # A cell is read only once both of its runs have begun.
+                # A table shows a cell only once both of its runs have begun.
                 for kind in dict.fromkeys([ItemKind.SCORED, ItemKind.TIMED, test.kind]):
                     limit = test.limit if kind is test.kind else None
                     needs += self._needs_for(test, model, task, kind, limit)
@@ -86,9 +87,9 @@ class PaperAgenda:
         for reading in self._readings:
             if reading.is_decided:
                 continue
-            stamps = [(run, stamp(run)) for run in self._runs_of_claim(reading.claim)]
+            stamps = [stamp(run) for run in self._runs_of_claim(reading.claim)]
             if stamps != reading.stamps:
-                reading.stamps = list(stamps)
+                reading.stamps = stamps
                 self._read(reading)
         return [comparison for reading in self._readings for comparison in reading.comparisons]
 

@@ -14,11 +14,10 @@ from tabulate import tabulate
 from dllm_bench.config.compose import group_config
 from dllm_bench.config.spec import RunSpec
 from dllm_bench.hashing import digest
-from dllm_bench.metrics.claims.layout import ItemKind
+from dllm_bench.metrics.claims.layout import DECODES_AN_ITEM, ItemKind
 from dllm_bench.reproduce.cells import PlannedCell, PlannedTable
 from dllm_bench.reproduce.papers import PAPERS, ReproduceOptions
 from dllm_bench.router_training.settings import RouterSettings, router_settings
-from dllm_bench.runs.scheduler import DECODES_AN_ITEM
 
 ROUTERS = "Routers"
 ACCURACY = "Accuracy runs"

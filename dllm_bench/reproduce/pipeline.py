@@ -11,7 +11,7 @@ from tabulate import tabulate
 
 from dllm_bench.errors import BenchError
 from dllm_bench.metrics.claims.evidence import EvidenceReader
-from dllm_bench.metrics.claims.layout import CellCost, ItemKind
+from dllm_bench.metrics.claims.layout import DECODES_AN_ITEM, CellCost, ItemKind
 from dllm_bench.report.summary import readable_runs
 from dllm_bench.report.tracking import track_tables
 from dllm_bench.report.writing import Report, write_report
@@ -28,7 +28,7 @@ from dllm_bench.reproduce.sharing import SharedRuns
 from dllm_bench.runs.budget import MARGIN, REPORT_SECONDS, Budget
 from dllm_bench.runs.plan import Planner
 from dllm_bench.runs.rounds import StoredWork
-from dllm_bench.runs.scheduler import DECODES_AN_ITEM, Need, Run, Scheduler
+from dllm_bench.runs.scheduler import Need, Run, Scheduler
 from dllm_bench.runs.workers import Workers
 from dllm_bench.store.folder import MANIFEST
 
@@ -230,7 +230,9 @@ class Pipeline:
         return seconds + worker_seconds / self._work.workers
 
     def _time_up_text(self) -> str | None:
-        """None if all the work is done."""
+        """None unless the budget has left work undone."""
+        if self._options.command.hours is None:
+            return None
         rungs = [need for each in self._agenda.open_comparisons() for need in each.next_rung]
         needs = self._whole_tables() + rungs
         if self._work.lacks(needs) or any(each.is_unfinished for each in self._routers):

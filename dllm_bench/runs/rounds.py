@@ -12,14 +12,14 @@ from statistics import fmean
 from tqdm import tqdm
 
 from dllm_bench.errors import BenchError
-from dllm_bench.metrics.claims.layout import ItemKind
+from dllm_bench.metrics.claims.layout import DECODES_AN_ITEM, ItemKind
 from dllm_bench.runs.budget import Budget
 from dllm_bench.runs.decoding import prompt_hash
 from dllm_bench.runs.execute import execute_round
 from dllm_bench.runs.open_run import Share, default_trace_count
 from dllm_bench.runs.plan import Planner
 from dllm_bench.runs.run_plan import InTurn, RunPlan
-from dllm_bench.runs.scheduler import DECODES_AN_ITEM, Need, Run, Scheduler, Work, smallest_step
+from dllm_bench.runs.scheduler import Need, Run, Scheduler, Work, smallest_step
 from dllm_bench.runs.turns import items_to_time_again
 from dllm_bench.runs.workers import Workers
 from dllm_bench.store.folder import SAMPLES, TIMINGS, TRACES, RunFolder

@@ -13,7 +13,7 @@ from functools import partial
 from itertools import chain, count
 from typing import NamedTuple, Protocol
 
-from dllm_bench.metrics.claims.layout import ItemKind
+from dllm_bench.metrics.claims.layout import DECODES_AN_ITEM, ItemKind
 
 Run = Hashable
 
@@ -35,8 +35,6 @@ class OpenComparison:
     is_long_shot: bool
 
 
-# A trace decodes its item again, with a prediction at every open position.
-DECODES_AN_ITEM = {ItemKind.SCORED: 1, ItemKind.TIMED: 1, ItemKind.TRACED: 2}
 FIRST_ROUND = 4  # scored items; it is done whatever the budget, so that no cell is empty
 FLOOR = 16  # scored items that each cell gets before any claim is served; half on one worker
 SCORED_ITEMS_FOR_EACH = {ItemKind.SCORED: 1, ItemKind.TIMED: 4, ItemKind.TRACED: 16}

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pandas as pd
 import pytest
 from commandline import read_jsonl, write_jsonl
 from reproducing import LSP, reproduce, table
@@ -32,6 +33,10 @@ def decoded(monkeypatch):
 def tokens(root):
     runs = {path.parent.name: read_jsonl(path) for path in root.rglob("samples.jsonl")}
     return {name: {s["id"]: s["token_ids"] for s in samples} for name, samples in runs.items()}
+
+
+def verdicts(root):
+    return pd.read_csv(root / "claims.csv")[["verdict", "estimate", "items"]].to_csv()
 
 
 def assert_each_run_holds_a_prefix(root):
@@ -64,6 +69,7 @@ def test_a_budget_leaves_equal_samples_and_more_hours_continue(
     )
     assert reproduce(bench, *BOTH_TASKS, f"output_dir={tmp_path / 'unbroken'}").status == 0
     assert tokens(bench.root) == tokens(tmp_path / "unbroken")
+    assert verdicts(bench.root) == verdicts(tmp_path / "unbroken")
 
 
 def test_the_smallest_budget_fills_the_main_table_and_leaves_the_ablations(

@@ -17,7 +17,7 @@ from simulated_gpu import on_simulated_gpu
 TASKS = "gsm8k,humaneval,arc_challenge,writingprompts"
 CELLS = {"eb_decode-table1": 34, "lsp-table1": 20, "oba-table1": 12}
 # The simulation is slow. Naming a floor skips its calibration, which takes thousands of passes.
-SHORT = ["limit=1", "seed=0", "trace_items=0", "decoder.min_margin=2"]
+SHORT = ["table=table1", "limit=1", "seed=0", "trace_items=0", "decoder.min_margin=2"]
 # DiffusionGemma gets its real blocks, in two steps each, and the masked models get four tokens.
 LENGTHS = {"LENGTH_uniform": "512", "LENGTH_masked": "4"}
 SHORT += ["gen_length=${oc.env:LENGTH_${model.kind}}"]

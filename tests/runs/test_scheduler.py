@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dllm_bench.metrics.claims.layout import ItemKind
-from dllm_bench.reproduce.forecast import EstimatedRouters, EstimatedWork
+from dllm_bench.reproduce.forecast.work import EstimatedRouters, EstimatedWork
 from dllm_bench.runs.scheduler import Need, OpenComparison, Scheduler
 
 SCORED = ItemKind.SCORED

@@ -1,13 +1,11 @@
-"""What a night should give: the scheduler and the verdicts, run on estimated costs and drawn items.
+"""One simulated night.
 
-The costs are those of `estimate.py`, for H100s that are never idle. Nothing is stored at the start,
-and provisional routers are taken to be as good as finished ones.
+The costs are those of `estimate.py`, for H100s that are never idle. Provisional routers are taken
+to be as good as finished ones.
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import product
 
@@ -20,7 +18,6 @@ from dllm_bench.metrics.tables.grid import MEAN
 from dllm_bench.reproduce.agenda import PaperAgenda, RunsOfCell
 from dllm_bench.reproduce.cells import PlannedCell, PlannedTable
 from dllm_bench.reproduce.claims import ClaimsReader
-from dllm_bench.reproduce.drawn_items import DrawnTask, Truth
 from dllm_bench.reproduce.estimate import (
     item_count,
     known_sizes,
@@ -28,8 +25,11 @@ from dllm_bench.reproduce.estimate import (
     run_key,
     seconds_an_item,
 )
+from dllm_bench.reproduce.forecast.drawn_items import DrawnTask, Truth
+from dllm_bench.reproduce.forecast.stored import StoredCell
+from dllm_bench.reproduce.forecast.work import EstimatedRouters, EstimatedWork
 from dllm_bench.reproduce.papers import ReproduceOptions
-from dllm_bench.runs.scheduler import DECODES_AN_ITEM, Need, Run, Scheduler, Work
+from dllm_bench.runs.scheduler import Need, Run, Scheduler
 
 # The share of answers on which two decoders differ.
 DIFFERING = 0.12
@@ -39,90 +39,8 @@ DIFFERING_BY_TASK |= dict.fromkeys(MULTIPLE_CHOICE, 0.05)
 DIFFERING_WHEN_SAMPLED = 0.1  # for each seed, on a uniform-state model
 DIFFERING_IN_ABLATIONS = 0.15
 DIFFERING_STORIES = 0.45
-LEAST_TRAINING_SECONDS = 120.0  # for the fewest examples that give routers
 
 ContrastOn = Callable[[int], Contrast | None]  # on the first so many items
-
-
-class EstimatedWork(Work):
-    """Counts the items that each run would have, and the time that they would take."""
-
-    def __init__(self, seconds: dict[Run, float], hours: float, gpus: int) -> None:
-        self.gpu_seconds = 0.0
-        self.rounds = 0
-        self.decodes: Counter[Run] = Counter()
-        self.items: Counter[tuple[Run, ItemKind]] = Counter()
-        self._seconds = seconds
-        self._budget = 3600 * hours
-        self._gpus = gpus
-        self._turns: defaultdict[Run, dict[frozenset[Run], int]] = defaultdict(dict)
-
-    @property
-    def workers(self) -> int:
-        return self._gpus
-
-    @property
-    def has_made_progress(self) -> bool:
-        return self.rounds > 0
-
-    @property
-    def seconds_left(self) -> float:
-        return max(0.0, self._budget - self.gpu_seconds / self._gpus)
-
-    def stored(self, runs: frozenset[Run], kind: ItemKind) -> int:
-        """Timed items count only if all these runs took turns on them."""
-        if kind is not ItemKind.TIMED:
-            return min(self.items[run, kind] for run in runs)
-        turns = self._turns[next(iter(runs))]
-        return max((items for timed, items in turns.items() if runs <= timed), default=0)
-
-    def missing(self, need: Need) -> dict[Run, int]:
-        stored = self.stored(need.runs, need.kind)
-        return dict.fromkeys(need.runs, need.items - stored) if stored < need.items else {}
-
-    def seconds_an_item(self, run: Run) -> float:
-        return self._seconds[run] / self._gpus
-
-    def decode(self, needs: list[Need], purpose: str, is_optional: bool = True) -> None:
-        """An item that lacks a turn is paid for again, as on a real machine."""
-        self.rounds += 1
-        places = defaultdict(set)
-        for need in needs:
-            for run in need.runs:
-                places[run, need.kind].update(range(self.stored(need.runs, need.kind), need.items))
-        for (run, kind), decoded in places.items():
-            decodes = len(decoded) * DECODES_AN_ITEM[kind]
-            self.decodes[run] += decodes
-            self.gpu_seconds += decodes * self._seconds[run]
-        for need in needs:
-            for run in need.runs:
-                self.items[run, need.kind] = max(need.items, self.items[run, need.kind])
-                if need.kind is ItemKind.TIMED:
-                    turns = self._turns[run]
-                    turns[need.runs] = max(need.items, turns.get(need.runs, 0))
-
-
-@dataclass
-class EstimatedRouters:
-    work: EstimatedWork
-    recipe_seconds: float  # on one GPU
-    on_fitted: Callable[[], None]
-    share: float = 0.0
-    fitted_share: float = 0.0
-    is_fitting: bool = False
-
-    def seconds_needed(self) -> float:
-        return (1 - self.share) * self.recipe_seconds / self.work.workers
-
-    def advance(self, seconds: float, fit: bool) -> None:
-        gpu_seconds = max(LEAST_TRAINING_SECONDS, seconds * self.work.workers)
-        share = min(1.0, self.share + gpu_seconds / self.recipe_seconds)
-        self.work.gpu_seconds += (share - self.share) * self.recipe_seconds
-        self.share = share
-
-    def collect(self) -> None:
-        self.fitted_share = self.share
-        self.on_fitted()
 
 
 def differing_share(table: PlannedTable, planned: PlannedCell) -> float:
@@ -148,8 +66,14 @@ def published_figures(table: PlannedTable, planned: PlannedCell) -> dict[str, fl
 class NightPlan:
     """All that the trials of a forecast have in common."""
 
-    def __init__(self, tables: list[PlannedTable], options: ReproduceOptions) -> None:
+    def __init__(
+        self,
+        tables: list[PlannedTable],
+        options: ReproduceOptions,
+        stored: dict[PlannedCell, StoredCell],
+    ) -> None:
         self.tables = tables
+        self.stored = stored
         self.papers = [ClaimsReader(paper, options).read() for paper in options.papers]
         self.added = options.added
         self.runs: dict[PlannedCell, RunsOfCell] = {}
@@ -173,7 +97,28 @@ class NightPlan:
         for key, spec in zip(keys, planned.specs, strict=True):
             self.seconds.setdefault(key, seconds_an_item(planned, spec))
         self.runs[planned] = RunsOfCell(frozenset(accuracy), speed, items)
-        self.truths[planned] = Truth(speed, published_figures(table, planned))
+        self.truths[planned] = Truth(" ".join(planned.cell.key), published_figures(table, planned))
+
+    def stored_needs(self) -> Iterator[Need]:
+        """The rows of a model and task are taken to have had turns on the items that they share."""
+        for planned, stored in self.stored.items():
+            runs = self.runs[planned]
+            yield Need(ItemKind.SCORED, runs.accuracy, stored.scored)
+            yield Need(ItemKind.TRACED, frozenset({runs.speed}), stored.traced)
+            in_turn = frozenset(
+                self.runs[other].speed
+                for other, its in self.stored.items()
+                if other.cell.key[:2] == planned.cell.key[:2] and its.timed >= stored.timed
+            )
+            yield Need(ItemKind.TIMED, in_turn, stored.timed)
+
+    def stored_share(self, routers: str) -> float:
+        cells = [cell for cell in self.stored if self.routers_of.get(cell) == routers]
+        return max((self.stored[cell].routers_share for cell in cells), default=0.0)
+
+    def runs_with(self, routers: str | None) -> dict[PlannedCell, RunsOfCell]:
+        """With None, the cells that need no routers."""
+        return {c: runs for c, runs in self.runs.items() if self.routers_of.get(c) == routers}
 
     def cells_of(self, test: ClaimTest, model: str, task: str) -> list[PlannedCell]:
         """The method, the one that it is set against if any, and last the baseline; or none."""
@@ -212,12 +157,18 @@ class Night:
             standing=lambda paper, claim: self.standing(claim),
             stamp=lambda run: self.work.decodes[run],
         )
-        self.routers = {
-            key: EstimatedRouters(self.work, seconds, partial(self._add_cells, key))
-            for key, seconds in plan.recipe_seconds.items()
-        }
-        self._add_cells(routers=None)
-        Scheduler(self.work).reproduce(self._agenda, list(self.routers.values()))
+        for need in plan.stored_needs():
+            self.work.store(need)
+        self._agenda.add(plan.runs_with(routers=None))
+        self.routers: dict[str, EstimatedRouters] = {}
+        for key, seconds in plan.recipe_seconds.items():
+            share = plan.stored_share(key)
+            on_fitted = partial(self._start_routed_cells, key)
+            self.routers[key] = EstimatedRouters(self.work, seconds, on_fitted, share, share)
+            if share:
+                self._agenda.add(plan.runs_with(key))
+        unfinished = [routers for routers in self.routers.values() if routers.share < 1]
+        Scheduler(self.work).reproduce(self._agenda, unfinished)
 
     def standing(self, claim: Claim) -> ClaimStanding:
         return claim_standing(claim, self._task_items)
@@ -225,11 +176,10 @@ class Night:
     def items_in(self, planned: PlannedCell, kind: ItemKind) -> int:
         return self.work.stored(self._plan.runs[planned].of_kind(kind), kind)
 
-    def _add_cells(self, routers: str | None) -> None:
-        plan = self._plan
-        self._agenda.add(
-            {cell: runs for cell, runs in plan.runs.items() if plan.routers_of.get(cell) == routers}
-        )
+    def _start_routed_cells(self, routers: str) -> None:
+        cells = self._plan.runs_with(routers)
+        self.work.forget({run for runs in cells.values() for run in (*runs.accuracy, runs.speed)})
+        self._agenda.add(cells)
 
     def _task_items(self, test: ClaimTest, model: str, task: str) -> TaskItems:
         plan = self._plan
@@ -256,7 +206,7 @@ class Night:
         table = plan.table_of(test)
         *rows, baseline = cells
         task = DrawnTask(
-            f"{self._seed} {plan.truths[baseline].run} {baseline.cell.score}",
+            f"{self._seed} {plan.truths[baseline].name}",
             plan.truths[baseline],
             items=min(plan.runs[baseline].items, RUNGS[test.kind][-1]),
             seeds=len(baseline.accuracy),

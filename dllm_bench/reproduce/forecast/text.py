@@ -8,7 +8,8 @@ from tabulate import tabulate
 from dllm_bench.metrics.claims.layout import Claim, ItemKind
 from dllm_bench.metrics.decisions import UNDECIDED
 from dllm_bench.reproduce.cells import PlannedTable
-from dllm_bench.reproduce.forecast import Night, NightPlan
+from dllm_bench.reproduce.forecast.night import Night, NightPlan
+from dllm_bench.reproduce.forecast.stored import stored_cells
 from dllm_bench.reproduce.papers import ReproduceOptions
 from dllm_bench.words import counted
 
@@ -67,7 +68,11 @@ def claims_text(plan: NightPlan, nights: list[Night]) -> str:
 def forecast_text(tables: list[PlannedTable], options: ReproduceOptions, gpus: int) -> str:
     if options.is_tiny:
         return "There is no forecast at tiny scale, since the costs are those of real models.\n"
-    plan = NightPlan(tables, options)
+    stored = {}
+    for table in tables:
+        stored |= stored_cells(table, options.folder)
+    plan = NightPlan(tables, options, stored)
+    start = f"from the items in {options.folder}" if stored else "with nothing stored"
     hours = options.command.hours
     nights = [Night(plan, hours, gpus, seed) for seed in range(TRIALS)]
     used = median_low(night.work.gpu_seconds for night in nights) / gpus / 3600
@@ -77,7 +82,8 @@ def forecast_text(tables: list[PlannedTable], options: ReproduceOptions, gpus: i
         *(cells_text(table, nights) for table in tables),
         routers_text(plan, nights),
         claims_text(plan, nights),
-        f"This is the middle of {TRIALS} simulated nights, on the estimated costs, with nothing "
-        "stored yet, and with items drawn as if the published figures were true.\n",
+        f"This is the middle of {TRIALS} simulated nights, which start {start}. Their costs are "
+        "those estimated for the papers' models, and their answers are drawn as if the published "
+        "figures were true.\n",
     ]
     return "\n".join(part for part in parts if part)

@@ -31,7 +31,7 @@ SPEED_FIGURES = ("speedup", "tps", "tpf", "passes", "alpha_fit")
 class Truth:
     """Of one cell."""
 
-    run: str  # two cells that share their runs share their items
+    name: str  # it seeds the cell's items
     figures: dict[str, float]  # by measure
 
     def over(self, baseline: "Truth", name: str) -> float | None:
@@ -87,11 +87,11 @@ class DrawnTask:
 
     def _lengths(self, row: Truth) -> Values:
         shared = self._factors(LENGTH_SPREAD, "length")
-        return shared * self._factors(DECODERS_LENGTH_SPREAD, "length", row.run)
+        return shared * self._factors(DECODERS_LENGTH_SPREAD, "length", row.name)
 
     def _amounts(self, measure: Measure, row: Truth) -> Counts:
         lengths = self._lengths(row)
-        factors = self._factors(DYNAMICS_SPREAD, measure.name, row.run)
+        factors = self._factors(DYNAMICS_SPREAD, measure.name, row.name)
         amounts = row.figures.get(measure.name, 0.0) * factors * lengths
         return {"answer_tokens": lengths, "amount": amounts}
 
@@ -102,7 +102,7 @@ class DrawnTask:
         gain = gain or (speedup or 1.0) * row.figures.get("r", 1.0)
         tokens = BLOCKS_AN_ANSWER * self._lengths(row)
         effort = self._factors(DIFFICULTY_SPREAD, "difficulty")
-        effort *= self._factors(DECODERS_RATE_SPREAD, "rate", row.run)
+        effort *= self._factors(DECODERS_RATE_SPREAD, "rate", row.name)
         blocks = np.maximum(1, np.round(tokens))
         reached = (np.arange(blocks.max()) < blocks[:, None]).astype(float)
         work = (blocks if measure.needs_overlap else tokens) / gain
@@ -126,7 +126,7 @@ class DrawnTask:
         gained = (differing + change / unit) / 2
         lost = differing - gained
         # The unit interval holds the gained answers, the lost ones, and those that both get right.
-        draws = self._random("scores", row.run, other.run).random((self._items, self._seeds))
+        draws = self._random("scores", row.name, other.name).random((self._items, self._seeds))
         both = (differing <= draws) & (draws < gained + right)
         own = both | (draws < gained)
         others = both | ((gained <= draws) & (draws < gained + lost))
