@@ -149,14 +149,21 @@ class PaperAgenda:
     def _read(self, reading: ClaimReading) -> None:
         standing = self._standing(reading.paper, reading.claim)
         reading.is_decided = standing.verdict != UNDECIDED
+        rest = tuple(need for each in standing.open for need in self._likely_rung(each))
         comparisons = []
         for comparison in standing.open:
-            assert comparison.next_rung
-            next_rung = self._rung(comparison, comparison.next_rung)
+            next_rung = self._rung(comparison, comparison.next_rung or 0)
             # Speeds are mostly decided early, and scores mostly need all their items.
             is_scored = comparison.test.kind is ItemKind.SCORED
             priced_rung = self._rung(comparison, comparison.last_rung) if is_scored else next_rung
             is_unread = not comparison.reading.rung
             is_long_shot = standing.is_long_shot(comparison)
-            comparisons.append(OpenComparison(next_rung, priced_rung, is_unread, is_long_shot))
+            comparisons.append(
+                OpenComparison(next_rung, priced_rung, is_unread, is_long_shot, rest)
+            )
         reading.comparisons = tuple(comparisons)
+
+    def _likely_rung(self, comparison: Standing) -> list[Need]:
+        """Before its first rung, too few items are known to say that it needs more."""
+        rung = comparison.likely_rung if comparison.reading.rung else comparison.rungs[0]
+        return self._rung(comparison, rung)

@@ -27,6 +27,15 @@ from dllm_bench.store.folder import SAMPLES, TIMINGS, TRACES, RunFolder
 logger = logging.getLogger(__name__)
 
 
+def merged(plan: RunPlan, other: RunPlan) -> RunPlan:
+    """Two configs can come out as one run, whose plan must then serve both."""
+    longer = max(plan, other, key=lambda each: len(each.prompts))
+    other_baseline = plan.spec.other_baseline or other.spec.other_baseline
+    if other_baseline is longer.spec.other_baseline:
+        return longer
+    return replace(longer, spec=replace(longer.spec, other_baseline=other_baseline))
+
+
 class RunProgress:
     """What one run has stored, and how long its items took."""
 
@@ -109,10 +118,10 @@ class StoredWork(Work):
         added: dict[Path, RunProgress] = {}
         for plan, seconds in plans:
             known = added.get(plan.path) or self._runs.get(plan.path)
-            # Two configs can come out as one run. The one with more items stands for both.
-            if not known or len(plan.prompts) > len(known.plan.prompts):
-                added[plan.path] = RunProgress(plan, seconds)
-                self._copies[plan.path] = self._workers.shape(plan.loader).size
+            if known:
+                known.plan = merged(known.plan, plan)
+            added[plan.path] = known or RunProgress(plan, seconds)
+            self._copies[plan.path] = self._workers.shape(plan.loader).size
         self._runs.update(added.items())
         self._grade_stored(list(added.values()))
         self._note_changes(set(added))

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import chain, count
 from typing import NamedTuple, Protocol
 
@@ -30,9 +30,10 @@ class Need:
 @dataclass(frozen=True)
 class OpenComparison:
     next_rung: list[Need]
-    priced_rung: list[Need]  # where it is expected to be decided
+    priced_rung: list[Need]
     is_unread: bool  # whether it has not reached its first rung
     is_long_shot: bool
+    rest_of_claim: tuple[Need, ...] = ()  # what all its claim's comparisons probably still need
 
 
 FIRST_ROUND = 4  # scored items; it is done whatever the budget, so that no cell is empty
@@ -46,7 +47,7 @@ LEAST_USEFUL_SHARE = 0.01  # of the budget; a shorter round would mostly load mo
 MOST_FOR_WHOLE_RECIPES = 0.8
 FOR_WHOLE_RECIPES = 0.9  # with a margin, as their time is an estimate
 FOR_PROVISIONAL_ROUTERS = 0.5
-KEPT_FOR_ROUTED_CELLS = 0.4  # and for their routers, while the other cells are served
+KEPT_FOR_ROUTED_CELLS = 0.3  # and for their routers, while the other cells are served
 FOR_A_ROUND_WHILE_FITTING = 0.05  # so that the routed cells start soon after their routers are in
 LONGEST_ROUND_WHILE_FITTING = 600.0  # seconds
 # New routers make new runs, so a cell loses its items. That is worth it for so many more examples.
@@ -197,7 +198,10 @@ class Scheduler:
 
         def likely_comparisons(seconds: float) -> list[Need]:
             likely = [each for each in agenda.open_comparisons() if not each.is_long_shot]
-            return self._climb(likely, seconds)
+            # A claim holds only if all its comparisons do, so a part of them seldom decides it.
+            cost = cache(self._work.seconds_for)
+            in_reach = [each for each in likely if cost(each.rest_of_claim) <= seconds]
+            return self._climb(in_reach, seconds) or self._climb(likely, seconds)
 
         def larger_cells(seconds: float) -> list[Need]:
             return self._grow_tables([cut_to(table1(), BEFORE_LONG_SHOTS)], seconds)

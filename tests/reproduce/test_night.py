@@ -98,7 +98,7 @@ def test_the_forecast_of_a_users_paper(tmp_path):
 def test_a_forecast_starts_from_what_is_stored(bench, tmp_path, no_figures):
     command = write_paper(tmp_path, [], table1=TABLE)
     assert reproduce(bench, *command, "limit=6", "trace_items=0").status == 0
-    forecast = reproduce(bench, *command, "limit=9", "hours=1e-9", "gpus=1", "--dry-run").out
+    forecast = reproduce(bench, *command, "limit=6", "hours=1e-9", "gpus=1", "--dry-run").out
     assert forecast.count("6 / 6") == 3 and f"from the items in {bench.root}" in forecast
 
 

@@ -64,7 +64,8 @@ class Paper:
             ahead = [rung for rung in rungs if self.work.lacks(rung)]
             if ahead:
                 priced = ahead[-1] if climb.kind is SCORED else ahead[0]
-                found.append(OpenComparison(ahead[0], priced, ahead == rungs, climb.is_long_shot))
+                flags = ahead == rungs, climb.is_long_shot
+                found.append(OpenComparison(ahead[0], priced, *flags, tuple(ahead[-1])))
         return found
 
     def routers(self, seconds, **state):
@@ -103,6 +104,12 @@ def test_a_rung_that_does_not_fit_is_not_begun():
     work = LoggedWork(budget=300, c=100.0)
     Scheduler(work).reproduce(Paper(work, Climb(TIMED, "c", (8,))))
     assert work.decodes["c"] == 0 and work.decodes["a"] > 128
+
+
+def test_a_claim_that_the_time_can_finish_goes_before_a_cheaper_one_that_it_cannot():
+    work = LoggedWork(budget=200, c=10.0)
+    Scheduler(work).reproduce(Paper(work, Climb(TIMED, "d", (8, 1000)), Climb(TIMED, "c", (16,))))
+    assert work.log[2:4] == [{"c": 16}, {"d": 8}]
 
 
 @given(st.floats(10, 1000), st.integers(1, 8), st.floats(0.1, 2))
