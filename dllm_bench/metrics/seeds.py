@@ -125,7 +125,7 @@ def seed_curves(tables: Iterable[Results]) -> list[SeedCurve]:
         RunFolder(table.folder / path): row.cell.accuracy_limit
         for table in reversed(list(tables))  # a main table's limit counts, and not its ablations'
         for row in table.rows
-        if row.facts and row.cell.score not in JUDGED
+        if "accuracy" in row.values and row.cell.score not in JUDGED
         for path in row.cell.accuracy_runs
     }
     runs = sorted(limits, key=lambda run: run.path.name)

@@ -45,7 +45,7 @@ def test_a_sweep_gets_every_figure_in_both_formats(sweep):
     names = {re.sub("^sweep-|-tiny.*", "", each.stem) for each in sweep.glob("figures/*.png")}
     assert names == {
         *("accuracy_tpf", "accuracy_tps", "entropy", "acceptance_delay", "flip_rate"),
-        *("alpha_r", "promoted_stability"),
+        *("alpha_r", "promoted_stability", "pass_at_k"),
     }
     for png in sweep.glob("figures/*.png"):
         assert png.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
@@ -94,7 +94,7 @@ def test_any_text_survives_a_markdown_cell(text):
 
 @given(st.text())
 def test_no_text_reaches_latex_as_a_command(text):
-    ours = r"\\[&%$#_{}]|\$([<>|-]|\\times|\\alpha)\$|\\texttt\{\\char\d+\}|\\(d?dag|S)\{\}"
+    ours = r"\\[&%$#_{}]|\$([<>|-]|\\times|\\alpha)\$|\\texttt\{\\char\d+\}|\\(d?dag|S|P)\{\}"
     left = re.sub(ours, "", latex_text(text))
     assert left.isascii()
     assert not set(left) & set("\\{}$&#%^_~<>|\n")
@@ -117,7 +117,8 @@ def test_the_page_in_a_browser(sweep, tmp_path):
     with page_of(shutil.copy(sweep / "report.html", tmp_path)) as page:
         widths = page.eval_on_selector_all("img", "images => images.map(i => i.naturalWidth)")
         assert (len(widths), all(widths)) == (len(list(sweep.glob("figures/*.png"))), True)
-        assert page.locator("table").count() == 2
+        assert page.locator("#section-1 table").count() == 2
+        assert page.locator("section").first.get_attribute("id") == "leaderboard"
 
         page.select_option("#replay-choice", label="Runs: tiny_masked, sudoku")
         assert page.inner_text("#replay-prompt").startswith("<img src=x")
@@ -132,7 +133,7 @@ def test_the_page_in_a_browser(sweep, tmp_path):
         [first, *_] = read_jsonl(next(sweep.glob("tiny_masked-vanilla-*/samples.jsonl")))
         assert vanilla.locator("pre").inner_text() == first["text"] + "∎"
 
-        row = page.locator("table").first.locator("tr", has_text="lsp")
+        row = page.locator("#section-1 table").first.locator("tr", has_text="lsp")
         row.locator("a").first.click()
         assert page.inner_text("dialog h2") == "tiny_masked on sudoku: lsp"
         items = load_results(sweep, items=True).query("decoder == 'lsp'")

@@ -133,7 +133,8 @@ def grouped_standings(benchmarks: list[Benchmark]) -> list[Standing]:
         ground = widest_ground(remaining, benchmarks)
         methods = [method for method in sorted(remaining) if remaining[method].issuperset(ground)]
         group = [standing_on(method, ground, len(groups) + 1) for method in methods]
-        if not groups or (len(methods) > 1 and len(ground) > 1):
+        only_lacks_tasks = bool(groups) and set(ground) < set(groups[0][0].benchmarks)
+        if not groups or (len(methods) > 1 and not only_lacks_tasks):
             rank_group(group)
         groups.append(sorted(group, key=lambda row: (row.rank or 0, -row.means["accuracy"].value)))
         for method in methods:
