@@ -1,13 +1,12 @@
 """Learn2PD (arXiv 2509.25188): a trained filter chooses what to commit from the confidences."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from pydantic import Field, PrivateAttr
 
 from dllm_bench import decoder_api
-from dllm_bench.decoder_api import Canvas, Decoding, Floats, Integers, Prediction
+from dllm_bench.decoder_api import Batched, Canvas, Decoding, Floats, Integers, Prediction
 from dllm_bench.decoders.blockwise import Blockwise
 
 
@@ -27,7 +26,7 @@ class Learn2Pd(Blockwise):
     filter: str | None = None  # the authors' file; None uses a filter trained here
     routers: str | None = None
 
-    _filter: Callable[[Prediction], Floats] = PrivateAttr()
+    _filter: Batched[Floats] = PrivateAttr()
 
     def decode(self, canvas: Canvas) -> Decoding:
         for block in canvas.blocks(self.block_length):
@@ -50,7 +49,8 @@ class Learn2Pd(Blockwise):
         whole_block = ahead[: len(block)]
         is_masked = np.isin(whole_block.positions, masks)
         candidates = whole_block[is_masked]
-        is_accepted = self._filter(whole_block)[is_masked] > self.filter_threshold
+        acceptance = yield from self._filter.in_batch(whole_block)
+        is_accepted = acceptance[is_masked] > self.filter_threshold
         is_accepted &= np.isfinite(candidates.score())
         is_best = candidates.positions == candidates.best(1).positions
         canvas.commit(candidates[is_accepted | is_best])

@@ -126,9 +126,11 @@ def test_adablock_ends_a_block_at_the_surest_line_break_in_reach(tiny, breaks, f
 def test_learn2pd_shows_its_filter_the_whole_block(tiny):
     seen = []
 
-    def last_only(whole):
+    @Batched
+    def last_only(items):
+        [(whole,)] = items
         seen.append(whole.confidence.round(2).tolist())
-        return np.array([0, 0.96, 0.97])
+        return [np.array([0, 0.96, 0.97])]
 
     decoder = with_routers(Learn2Pd, {"filter": last_only}, block_length=3)
     assert decode(tiny, decoder, [0.7, 0.6, 0.5])[0] == [[0, 2], [1]]
@@ -148,9 +150,8 @@ def test_they_end_on_any_logits_with_any_routers(tiny, data, length, scale, cach
         data.draw(positions), data.draw(positions), min_block=data.draw(size) - 1, **common
     )
     picks = data.draw(positions)
-    filtered = with_routers(
-        Learn2Pd, {"filter": lambda whole: np.isin(whole.positions, picks)}, **common
-    )
+    picked = Batched(lambda items: [np.isin(whole.positions, picks) for (whole,) in items])
+    filtered = with_routers(Learn2Pd, {"filter": picked}, **common)
     for decoder in (selected, filtered):
         [result] = generate(scripted(tiny, script), decoder, [PROMPT], length)
         assert (result.committed_tokens, result.passes <= length) == (length, True)

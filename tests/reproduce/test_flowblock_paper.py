@@ -42,14 +42,16 @@ def test_a_folder_gets_only_the_presets_of_its_kind():
         resolved(f"model={BUILTIN_FOLDER / name}", "decoder=flowblock", "protocol=tiny")
         for name in ("tiny_gemma", "tiny_llada2")
     )
-    assert (gemma.decoder.block_length, gemma.settings.baseline) == (32, "vanilla")
+    assert (gemma.decoder.block_length, gemma.settings.baseline) == (None, "vanilla")
     assert (llada2.decoder.block_length, llada2.settings.baseline) == (16, "token_editing")
 
 
 def test_a_wrong_pair_is_refused_before_any_download():
-    with pytest.raises(BenchError, match="works with flowblock, llada2_threshold, token_editing;"):
-        resolved("model=llada2_1_mini", "decoder=vanilla")
-    with pytest.raises(BenchError, match="works with llada2_0_mini, llada2_1_mini, tiny_llada2"):
+    with pytest.raises(BenchError, match=r"its shadows.*works with .*flowblock, .*token_editing"):
+        resolved("model=llada2_1_mini", "decoder=wino")
+    with pytest.raises(
+        BenchError, match=r"works with .*llada2_0_mini, llada2_1_mini, .*tiny_llada2"
+    ):
         resolved("model=llada_8b_instruct", "decoder=token_editing")
 
 

@@ -53,6 +53,8 @@ class BlockCausalPlanner(Planner):
         self._exact_tokens = canvas.prompt_ids[:0]  # those whose keys and values the cache holds
         self._stored_stop = 0  # up to here the cache holds something, exact or not
         self._is_first_request = True
+        self._tokens = canvas.prompt_ids  # with the canvas's, at the latest request
+        self._extent = Extent(0, 0, 0, 0)  # of the latest request
         self.prefill: Segment | None = None  # until the engine has run it
         if is_cached:
             self.cache_length = self._offset + canvas.max_length
@@ -66,14 +68,14 @@ class BlockCausalPlanner(Planner):
                 f"it asked for {names}, which {self._model.card.kind} models "
                 "cannot serve: there, the engine owns the cache and the attention mask"
             )
-        whole = self._whole()
+        whole = self._tokens = self._whole()
         self._extent = self._extent_of(request, whole)
         is_prefill = self._is_first_request and self._plan_prefill(whole)
         self._is_first_request = False
         if request.window is not None:
             self._check_window(request)
         plan = self._lay_out(request)
-        if self._canvas.mask_id == NO_MASK and plan.segments[0].tokens.min() == NO_MASK:
+        if self._canvas.mask_id == NO_MASK and NO_MASK in plan.segments[0].tokens.tolist():
             raise UnservableError(
                 "it asked for a position after one that is open, and an autoregressive model has "
                 "no mask token"
@@ -156,7 +158,7 @@ class BlockCausalPlanner(Planner):
         start, _, fork, stop = self._extent
         if fork < stop:
             return self._lay_out_branches(kind, request)
-        whole = self._whole()
+        whole = self._tokens
         outputs = self._outputs(request.positions)
         if request.window is None:
             segment = self._stored_segment(whole, start, stop, outputs - start)
@@ -169,7 +171,10 @@ class BlockCausalPlanner(Planner):
         return PassPlan(kind, [segment], [Part(request.positions, whole[self._offset :])])
 
     def _stored_segment(self, whole: Integers, start: int, stop: int, rows: Integers) -> Segment:
-        stops = np.minimum(block_ends(np.arange(start, stop), self._block_length), stop)
+        if stop - start <= self._block_length:  # the usual case, which is faster
+            stops = np.array([stop] * (stop - start))
+        else:
+            stops = np.minimum(block_ends(np.arange(start, stop), self._block_length), stop)
         return Segment(whole[start:stop], rows, start, self._cache, stops=stops)
 
     def _lay_out_branches(self, kind: str, request: Request) -> PassPlan:
@@ -184,7 +189,7 @@ class BlockCausalPlanner(Planner):
         branches = []
         parts = []
         for candidate in request.canvases():
-            whole = self._whole(candidate)
+            whole = self._whole(candidate.written)
             parts.append(Part(candidate.positions, whole[self._offset :]))
             if len(candidate.positions):
                 rows = computed.searchsorted(self._outputs(candidate.positions))
@@ -201,7 +206,7 @@ class BlockCausalPlanner(Planner):
         sees = columns < block_ends(stored, self._block_length)[:, None]
         return replace(
             segment,
-            tokens=np.concatenate([self._whole()[stored], segment.tokens]),
+            tokens=np.concatenate([self._tokens[stored], segment.tokens]),
             rows=segment.rows + len(stored),
             scattered=np.concatenate([stored, segment.positions]),
             visible=np.vstack([sees, segment.visible]),

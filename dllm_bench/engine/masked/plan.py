@@ -10,7 +10,7 @@ from dllm_bench.engine.arrays import NOTHING, Flags, Integers
 from dllm_bench.engine.guards import read_only
 from dllm_bench.engine.masked.attention import AttentionWatch, AttentionWeights
 from dllm_bench.engine.masked.canvas import Canvas
-from dllm_bench.engine.masked.request import UNCHANGED, Candidate, Request
+from dllm_bench.engine.masked.request import UNCHANGED, Candidate, Placed, Request
 from dllm_bench.errors import DecodeError
 from dllm_bench.models.model import MaskedModel
 from dllm_bench.models.segment import Segment, wanted_rows
@@ -168,11 +168,11 @@ class Planner(ABC):
         """The indices of the outputs that predict these positions."""
         return positions + (self._offset - self._canvas.shift)
 
-    def _whole(self, candidate: Candidate | None = None) -> Integers:
-        """The prompt and the canvas, with the candidate written in."""
+    def _whole(self, written: Placed = UNCHANGED) -> Integers:
+        """The prompt and the canvas, with a candidate's tokens written in."""
         whole = np.concatenate([self._canvas.prompt_ids, self._canvas.tokens])
-        if candidate:
-            whole[self._offset + candidate.written.positions] = candidate.written.tokens
+        if len(written.positions):
+            whole[self._offset + written.positions] = written.tokens
         return whole
 
     def _kept(self, only: Integers) -> Integers:

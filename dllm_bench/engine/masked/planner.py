@@ -151,7 +151,7 @@ class MaskedPlanner(Planner):
         segments: list[Segment] = []
         parts = []
         for candidate in request.canvases():
-            whole = self._whole(candidate)
+            whole = self._whole(candidate.written)
             canvas = whole[self._offset :]
             is_run = len(candidate.positions) > 0
             parts.append(Part(candidate.positions, canvas))
