@@ -33,9 +33,7 @@ class Extent(NamedTuple):
     """The indices that a pass runs."""
 
     start: int
-    needed: (
-        int  # the request itself needs those from here on; the others bring the cache up to date
-    )
+    needed: int  # those before it only bring the cache up to date
     fork: int  # those before it are stored; from here on, each candidate has a branch of its own
     stop: int
 
@@ -128,9 +126,11 @@ class BlockCausalPlanner(Planner):
         return kept[kept < stop]
 
     def _plan_prefill(self, whole: Integers) -> bool:
-        """Takes the prompt's whole blocks out of the first pass, or says that it is the prefill.
+        """Moves the prompt's whole blocks from the first pass to a prefill.
 
-        It is if a shifted model's prompt ends with a block, and only the next token is wanted.
+        Returns True if that pass holds nothing else, and so is the prefill itself. This happens
+        if a shifted model's prompt ends with a block, and only the next token is wanted. An
+        autoregressive model's first token keeps its pass, so that each token has one.
         """
         _, needed, fork, stop = self._extent
         if fork == stop == self._offset and self._block_length > 1:
@@ -196,7 +196,7 @@ class BlockCausalPlanner(Planner):
                 segment = Segment(whole[computed], rows, scattered=computed)
                 branches.append(Branch(segment, sees_cached, sees_own))
         segment = side_by_side(branches, self._cache)
-        return PassPlan(kind, [self._after_stored(segment, start, fork)], parts, True)
+        return PassPlan(kind, [self._after_stored(segment, start, fork)], parts, is_side_by_side=True)
 
     def _after_stored(self, segment: Segment, start: int, stop: int) -> Segment:
         """Puts the indices from `start` to `stop` before a segment's tokens, to be stored."""
