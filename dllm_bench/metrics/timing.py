@@ -115,6 +115,15 @@ def fullest_turns(runs: Sequence[RunData]) -> dict[str, str]:
     return {key: id for (key, id), count in takers.items() if count == most}
 
 
+def preferring(run: RunData, turns: dict[str, str]) -> RunData:
+    """The run with these turns as its latest, so that its ratios rest on them where they can."""
+    reordered = {key: dict(timings) for key, timings in run.turns.items()}
+    for key, id in turns.items():
+        if id in reordered.get(key, {}):
+            reordered[key][id] = reordered[key].pop(id)
+    return replace(run, turns=reordered)
+
+
 def in_turns(run: RunData, turns: dict[str, str]) -> RunData | None:
     """The run with only its timings from these turns. None if it took none of them."""
     taken = {

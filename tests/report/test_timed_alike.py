@@ -60,4 +60,4 @@ def test_a_column_of_tps_is_from_the_turns_that_most_rows_took(tmp_path):
         write_jsonl(folder / "timings.jsonl", lines)
     rows = measure(read_grid(tmp_path / f"ours-table1{SUFFIX}"), tmp_path).rows
     assert [row.values["tps"].value for row in rows] == [10, 10, 10]
-    assert [row.values["speedup"].value for row in rows] == pytest.approx([1, 2, 1])
+    assert [row.values["speedup"].value for row in rows] == pytest.approx([1, 1, 1])

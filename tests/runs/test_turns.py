@@ -142,7 +142,7 @@ def test_a_baseline_that_fails_when_timed_again_keeps_its_answers(bench, decodes
 def test_a_stall_in_a_new_turn_is_timed_again(bench, decodes):
     bench.run(*RUN, "decoder=vanilla", "limit=5")
     decodes.take()
-    decodes.stalls_at = 2  # the first turn
+    decodes.stalls_at = 1  # the baseline's first turn
     bench.run(*RUN, "decoder=vanilla,lsp", "limit=5")
     turns = RunFolder(run_of(bench, "vanilla")).turns().values()
     timings = [line for turn in turns for line in turn.values()]

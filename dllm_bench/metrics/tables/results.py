@@ -19,7 +19,7 @@ from dllm_bench.metrics.run_data import RunData
 from dllm_bench.metrics.scores import CORRECT, JUDGED
 from dllm_bench.metrics.stages import stage_curves
 from dllm_bench.metrics.tables.grid import MEAN, Cell, Grid, led_by_seconds
-from dllm_bench.metrics.timing import fullest_turns, in_turns
+from dllm_bench.metrics.timing import fullest_turns, in_turns, preferring
 from dllm_bench.store.folder import RunFolder
 from dllm_bench.words import counted
 
@@ -220,11 +220,14 @@ def coverage_of(data: CellRuns, cell: Cell, speeds: Pairing) -> Coverage:
 def measure_cell(
     cell: Cell, grid: Grid, data: CellRuns | None, baseline: CellRuns | None, turns: dict[str, str]
 ) -> Result:
-    """The cell's own speed is from the `turns` of its panel, if it took any of them."""
+    """The cell's times are from the `turns` of its panel, if it took any of them."""
     if data is None:
         return Result(cell, "failed" if cell.failure else "not run")
     scores = Pairing(data.accuracy, baseline.accuracy if baseline else None, cell.own_options)
-    speeds = Pairing(data.speed, baseline.speed if baseline else None, cell.own_options)
+    if baseline and baseline is not data:
+        speeds = Pairing(preferring(data.speed, turns), baseline.speed, cell.own_options)
+    else:
+        speeds = Pairing(data.speed, baseline.speed if baseline else None, cell.own_options)
     manifest = data.speed.manifest
     row = Result(
         cell,
