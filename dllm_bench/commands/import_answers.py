@@ -81,7 +81,8 @@ def plan_imports(path: Path, values: Values) -> list[ImportedRun]:
 
 
 def import_answers(path: Path, overrides: list[str]) -> int:
-    runs = plan_imports(path.expanduser(), single_values(overrides))
+    values = single_values(overrides)
+    runs = plan_imports(path.expanduser(), values)
     with closing(BackgroundJudge(beside_decoding=False)) as judge:
         for run in runs:
             run.store(judge)
@@ -91,4 +92,9 @@ def import_answers(path: Path, overrides: list[str]) -> int:
     summary = write_summary(root, readable_runs(root)[0])
     imported = summary[summary["run"].isin([run.path.name for run in runs])]
     print(render(imported))
+    if "baseline" in values and imported["baseline"].isna().any():
+        message = (
+            "%s has no run named %s with the same model, data and seed, so none is paired yet."
+        )
+        logger.warning(message, root, values["baseline"])
     return int(bool(failures) or imported["errors"].any())

@@ -31,8 +31,11 @@ def settings_of(run: RunFolder) -> dict[str, Any]:
     identity = run.manifest["identity"]
     settings = dict(manifest["names"])
     for key, value in manifest["config"].items():
-        options = {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {}
-        settings |= options or {key: value}
+        if isinstance(value, dict):
+            settings |= {f"{key}.{option}": given for option, given in value.items()}
+        else:
+            settings[key] = value
+    settings["imported"] = ", ".join(manifest.get("imported", {}).get("files", [])) or ABSENT
     settings |= {key: identity[key] for key in ("decoder_version", "decoder_code", "routers")}
     for key in ("model_revision", "data_hash", "dtype", "kernels"):
         settings[key] = identity["conditions"].get(key)

@@ -121,7 +121,9 @@ def test_imports_are_graded_paired_compared_and_never_timed(bench, data, tmp_pat
     assert len(load_results(bench.root, items=True)) == 13
 
     fast, full, ours = bench.folders
-    assert "Lost (right only in A): 2" in bench.call("diff", full, fast).out
+    changes = bench.call("diff", full, fast).out
+    assert "Lost (right only in A): 2" in changes
+    assert ["decoder", "full", "fast"] in map(str.split, changes.splitlines())
     assert "Items in common: 3" in bench.call("diff", ours, full).out
     assert bench.call("show", full).status == 2
     assert bench.call("regrade", bench.root, "task.stop=['3']").status == 0
