@@ -54,7 +54,7 @@ def gap_at_difference(network: Any, prompt: Tokens, ours: Tokens, theirs: Tokens
 
 
 def task_prompts(counts: dict[str, int], data_root: str | None) -> dict[str, str]:
-    prompts = {}
+    prompts: dict[str, str] = {}
     for name, count in counts.items():
         task = SweepPoint({"task": name, "protocol": "eb_decode"}).task(data_root)
         prompts |= {f"{name} {item.id}": item.prompt for item in task.select(count).items}
@@ -80,7 +80,7 @@ def main() -> int:
     model = dllm_bench.load_model(arguments.model, device="cpu", dtype="float32")
     folder = model.card.checkpoint.folder
     network = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer: Any = AutoTokenizer.from_pretrained(folder)
     chats = [[{"role": "user", "content": text}] for text in texts.values()]
     prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True)["input_ids"]
     if prompts != [list(model.encode(text)) for text in texts.values()]:

@@ -169,7 +169,7 @@ class FittingJob:
         torch.manual_seed(self.seed)
         network = NETWORKS[self.kind](**sizes).to(device)
         scores = fit.run(network, self._state_file(), self.seed, self.seconds)
-        header = {
+        header: dict[str, Any] = {
             "sizes": sizes,
             "calibration": calibrate(network) if calibrate else None,
             "fitted_on": device.type,

@@ -101,9 +101,7 @@ class Matcher:
 
     def _advice(self, key: str, row: AnswerRow) -> str:
         if not self._data_order:
-            sentences = [
-                "This task generates its items, so give the file that they came from as task.data=FILE"
-            ]
+            sentences = ["This task generates its items, so give their file as task.data=FILE"]
         elif key == "index":
             sentences = [f"An index counts the data's rows from 0 to {len(self._data_order) - 1}"]
         elif key == "id":

@@ -38,7 +38,7 @@ class ImportedRun:
     @cached_property
     def identity(self) -> dict[str, Any]:
         settings = self.settings
-        conditions = {
+        conditions: dict[str, Any] = {
             **{group: self.names[group] for group in ("model", "task", "protocol")},
             "model_revision": "imported",
             "task_options": {},
