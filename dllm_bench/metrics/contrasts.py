@@ -35,14 +35,15 @@ class Contrast:
     fewest_items: int  # in any one task
     scale: Scale
     trials: float | None = None  # only for one run's proportion, which has Wilson's interval
-    step: float = 0.0  # for a score, by how much one item can move the value
+    step: float = 0.0  # by how much one unusual item moves the value, in the units of `error`
 
-    def interval(self, tail: float = TAIL) -> Estimate:
-        """On a few items it reaches values that cannot occur."""
+    def interval(self, tail: float = TAIL, steps: float = 0.0) -> Estimate:
+        """Each end is moved out by so many `steps`. It may reach values that cannot occur."""
+        extra = steps * self.step
         if self.trials:
             low, high = wilson(self.value / 100, self.trials, tail)
-            return Estimate(self.value, 100 * low, 100 * high)
-        half_width = student_quantile(self.freedom, tail) * self.error
+            return Estimate(self.value, 100 * low - extra, 100 * high + extra)
+        half_width = student_quantile(self.freedom, tail) * self.error + extra
         if not math.isfinite(half_width):
             return Estimate(self.value)
         if not self.scale.is_ratio:
@@ -68,16 +69,19 @@ def scale_of_difference(scale: Scale) -> Scale:
     return replace(scale, lowest=-widest, highest=widest)
 
 
-def widened_error(left_out: Values, swing: float, unseen_items: int) -> float:
-    """`left_out` holds the value without each item in turn.
+def unusual_step(left_out: Values, swing: float) -> float:
+    """How far an item moves the value if it lies as far out as any seen, and at least `swing`.
 
-    The unseen items lie as far out as the most unusual item seen, and at least `swing`.
+    `left_out` holds the value without each item in turn.
     """
     items = len(left_out)
-    jackknife_variance = (items - 1) * left_out.var()
     farthest = (items - 1) * np.abs(left_out - left_out.mean()).max()
-    unseen_variance = unseen_items * (max(swing, farthest) / items) ** 2
-    return math.sqrt(jackknife_variance + unseen_variance)
+    return float(max(swing, farthest) / items)
+
+
+def widened_error(left_out: Values, step: float, unseen_items: int) -> float:
+    jackknife_variance = (len(left_out) - 1) * left_out.var()
+    return math.sqrt(jackknife_variance + unseen_items * step**2)
 
 
 def contrast(
@@ -102,12 +106,12 @@ def contrast(
         left_out = np.log(values[1:]) if scale.is_ratio else values[1:]
         is_score = measure.is_proportion or measure.source is Source.SCORES
         unseen_items = UNSEEN_SCORED_ITEMS if is_score else UNSEEN_ITEMS
-        error = widened_error(left_out, scale.swing or size, unseen_items)
+        step = unusual_step(left_out, scale.swing or size)
+        error = widened_error(left_out, step, unseen_items)
     trials = None
     if measure.is_proportion and against is None:
         trials = effective_trials(run["score"] / run[ANSWERS], float(run[ANSWERS].sum()))
     items = len(left_out)
-    step = (scale.swing or 0.0) / items if is_score else 0.0
     return Contrast(float(values[0]), error, items - 1, items, scale, trials, step)
 
 

@@ -21,27 +21,19 @@ class Comparison:
     above: float | None = None
     below: float | None = None
 
-    def verdict(self, comparisons: int = 1, tail: float = TAIL) -> str:
+    def verdict(self, comparisons: int = 1, tail: float = TAIL, steps: float = 0.0) -> str:
         """`comparisons` is how many the claim has; they share its risk of failing wrongly."""
         if self.contrast.fewest_items < FEWEST_ITEMS:
             return UNDECIDED
         above = -math.inf if self.above is None else self.above
         below = math.inf if self.below is None else self.below
-        low, high = self._ends(tail)
-        if above < low and high < below:
+        _, low, high = self.contrast.interval(tail, steps)
+        if low is not None and high is not None and above < low and high < below:
             return HOLDS
-        low, high = self._ends(tail / comparisons)
-        return FAILS if high < above or below < low else UNDECIDED
-
-    def _ends(self, tail: float) -> tuple[float, float]:
-        """Scores move in steps, so their interval gets half a step more (a continuity correction).
-
-        Without it, a loss that comes from a few rare answers would pass too often.
-        """
-        _, low, high = self.contrast.interval(tail)
-        if low is None or high is None:
-            return -math.inf, math.inf
-        return low - self.contrast.step / 2, high + self.contrast.step / 2
+        _, low, high = self.contrast.interval(tail / comparisons, steps)
+        if low is not None and high is not None and (high < above or below < low):
+            return FAILS
+        return UNDECIDED
 
     @property
     def margin(self) -> float:

@@ -32,7 +32,7 @@ class Driver:
     def __init__(self, tiny, name, blocks=3, **options):
         sampler = SAMPLER_DEFAULTS | {"canvas_length": SIZE}
         card = UniformCard(tiny.card.checkpoint, tiny.card.codec, 10**6, (END,), 999, sampler)
-        decoder = load_decoder(name, **options).with_sampler(sampler)
+        decoder = load_decoder(name, **options).for_model(card).with_sampler(sampler)
         settings = EngineSettings(gen_length=blocks * SIZE, stop_at_eos=True)
         self.sequence = UniformSequence(Prompt("item", [5]), card, decoder, settings, trace=False)
         self.sequence.advance(None)
@@ -146,7 +146,11 @@ def test_block_diagnostics_by_hand(tiny):
     driver.serve(SETTLED)
     result = driver.sequence.result()
     sample = vars(result) | {"id": "the item"}
-    assert {measure.name: value_on([sample], measure) for measure in BLOCKS} == {
+    assert {
+        measure.name: value_on([sample], measure)
+        for measure in BLOCKS
+        if not measure.needs_baseline
+    } == {
         "passes_per_block": 2.5,
         **{"live_1": 40, "live_2": 60, "live_3": 0, "live_4": 0},
         **{"promoted_final_on_entry": 50, "promoted_final": 75, "promoted_survival": 100},

@@ -7,7 +7,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from dllm_bench.metrics.claims.layout import Claim, ClaimTest
-from dllm_bench.metrics.claims.rungs import EARLY_TAIL, LAST_TAIL, RUNGS, TaskItems, claim_standing
+from dllm_bench.metrics.claims.rungs import (
+    EARLY_TAIL,
+    LAST_STEPS,
+    LAST_TAIL,
+    RUNGS,
+    TaskItems,
+    claim_standing,
+)
 from dllm_bench.metrics.contrasts import Contrast, contrast, mean_contrast
 from dllm_bench.metrics.decisions import Comparison
 from dllm_bench.metrics.definitions import MEASURES
@@ -130,8 +137,8 @@ def test_rare_losses_seldom_pass_for_no_loss(size):
 
     def holds(items, losses):
         sides = {"score": 1.0 * (np.arange(items) >= losses)}, {"score": np.ones(items)}
-        tail = LAST_TAIL if items == size else EARLY_TAIL
-        return Comparison(measure("accuracy", sides, items), above=-2).verdict(tail=tail) == "holds"
+        rule = (LAST_TAIL, LAST_STEPS) if items == size else (EARLY_TAIL, 0)
+        return Comparison(measure("accuracy", sides, items), above=-2).verdict(1, *rule) == "holds"
 
     undecided = np.ones(1)  # by the number of losses so far
     done = 0

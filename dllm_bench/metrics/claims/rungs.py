@@ -25,6 +25,10 @@ RUNGS = {
 # Five early rungs and the last one add up to the 2.5% of a single look at a 95% interval.
 EARLY_TAIL = 0.001
 LAST_TAIL = 0.02
+# Where a few rare items make the difference, Student's tail is too thin. The last interval bears
+# most of the risk, so it reaches further by this share of what one unusual item moves the estimate.
+# In simulation, that keeps a false claim from holding more than 3% of the time.
+LAST_STEPS = 0.75
 LONG_SHOT_CHANCE = 0.1
 LONG_SHOT_FROM_RUNG = 128
 
@@ -171,9 +175,10 @@ class Standing(Generic[Items]):
         return mean_contrast(parts, [task.data_set for task in self.tasks.values()])
 
     def _verdict(self, parts: Sequence[Contrast], rung: int) -> str:
-        tail = LAST_TAIL if rung == self.last_rung else EARLY_TAIL
         comparison = Comparison(self._mean(parts), self.test.above, self.test.below)
-        return comparison.verdict(self.comparisons, tail)
+        if rung == self.last_rung:
+            return comparison.verdict(self.comparisons, LAST_TAIL, LAST_STEPS)
+        return comparison.verdict(self.comparisons, EARLY_TAIL)
 
 
 def final_chances(now: Contrast, final: Contrast, test: ClaimTest, comparisons: int) -> Chances:
