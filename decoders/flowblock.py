@@ -64,5 +64,5 @@ class AdaptedFlowBlock(Overlapping):
         return len(live) < self.window and readiness(live[-1]) > self.gate
 
 
-class FlowBlock(by_kind(uniform=AdaptedFlowBlock, block_causal=OriginalFlowBlock)):
+class FlowBlock(by_kind(uniform=AdaptedFlowBlock, block_causal=OriginalFlowBlock)):  # type: ignore[misc]
     """The two share only `window` and `gate`."""

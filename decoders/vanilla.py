@@ -47,5 +47,5 @@ class MaskedVanilla(FixedSteps):
         return options - {"steps"} if kind == "block_causal" else options
 
 
-class Vanilla(by_kind(masked=MaskedVanilla, uniform=Native, block_causal=MaskedVanilla)):
+class Vanilla(by_kind(masked=MaskedVanilla, uniform=Native, block_causal=MaskedVanilla)):  # type: ignore[misc]
     """The baseline of most models."""
