@@ -196,7 +196,9 @@ class BlockCausalPlanner(Planner):
                 segment = Segment(whole[computed], rows, scattered=computed)
                 branches.append(Branch(segment, sees_cached, sees_own))
         segment = side_by_side(branches, self._cache)
-        return PassPlan(kind, [self._after_stored(segment, start, fork)], parts, is_side_by_side=True)
+        return PassPlan(
+            kind, [self._after_stored(segment, start, fork)], parts, is_side_by_side=True
+        )
 
     def _after_stored(self, segment: Segment, start: int, stop: int) -> Segment:
         """Puts the indices from `start` to `stop` before a segment's tokens, to be stored."""
