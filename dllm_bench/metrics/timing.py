@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import median_low
 
 from dllm_bench.engine.stalls import SHORTEST_STALL, Timing, excess_seconds
-from dllm_bench.metrics.run_data import RunData, Setup, commonest
+from dllm_bench.metrics.run_data import RunData, Setup, Turns, commonest
 from dllm_bench.store.jsonl import Line
 from dllm_bench.store.migration import took_turns_without_ids
 
@@ -126,7 +126,7 @@ def preferring(run: RunData, turns: dict[str, str]) -> RunData:
 
 def in_turns(run: RunData, turns: dict[str, str]) -> RunData | None:
     """The run with only its timings from these turns. None if it took none of them."""
-    taken = {
+    taken: dict[str, Turns] = {
         key: {id: run.turns[key][id]} for key, id in turns.items() if id in run.turns.get(key, {})
     }
     return replace(run, turns=taken) if taken else None
