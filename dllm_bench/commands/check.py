@@ -66,6 +66,7 @@ class CausalToyLoader(ModelLoader):
         )
 
     def load(self) -> Model:
+        assert isinstance(self.card, AutoregressiveCard)
         masked: Any = super().load()
         return BlockCausalModel(self.card, masked.devices, masked.dtype, masked.network)
 

@@ -68,9 +68,7 @@ def position_selector(
     return Batched(is_final, lambda masks, block: flops(len(masks)))
 
 
-def confidence_filter(
-    router: StoredRouter | PublishedFilter, padding: float
-) -> Batched[Floats]:
+def confidence_filter(router: StoredRouter | PublishedFilter, padding: float) -> Batched[Floats]:
     """Learn2PD's filter: from the prediction for a whole block, how sure each position is."""
     network = router.load()
     flops = RouterFlops(network)

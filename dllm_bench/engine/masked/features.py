@@ -22,7 +22,7 @@ class Choice(NamedTuple):
     renewed: Integers  # those that are always computed, and then those that are scored
     always: int
     score: Callable[[Tensor, Tensor], Tensor] | None
-    count: int | None
+    how_many: int | None
 
 
 def choice_of(recompute: Recompute | None, positions: Integers) -> Choice | None:
@@ -92,6 +92,6 @@ class FeatureReuse:
             raise DecodeError("the `score` of its Recompute must return a number for each row")
         scores = scores.to(new.device, torch.float64)
         self._has_nan = scores.isnan().any() | self._has_nan
-        if choice.count is None:
+        if choice.how_many is None:
             return (scores > 0).nonzero()[:, 0]
-        return scores.argsort(descending=True, stable=True)[: choice.count]
+        return scores.argsort(descending=True, stable=True)[: choice.how_many]
