@@ -12,6 +12,7 @@ from dllm_bench.hashing import digest
 from dllm_bench.models.families.table import FAMILIES
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+SETTINGS_ADDED_SINCE = {"baseline_model", "full_batch"}
 # Each with the number of its runs, and a hash of their values.
 RELEASED = [
     (
@@ -38,7 +39,9 @@ RELEASED = [
     ("model=llada_8b_instruct task=lm_eval task.name=gsm8k task.shots=0", 1, "7ce4435a814e"),
     ("model=llada_8b_instruct suite=multiple_choice limit=200", 7, "efd0bb141afb"),
     (
-        "'decoder=glob(*,exclude=[klass,eb_sampler,wino,dkv_cache,lookahead,local_cache,se*])' "
+        "'decoder=glob(*,exclude=[klass,eb_sampler,wino,dkv_cache,lookahead,local_cache,se*,"
+        "autoregressive,sdar,fast_dllm_v2,dllm_cache,d2cache,prophet,dpad,daedal,"
+        "draft*,guidance])' "
         "decoder.bound=0.1,0.5 task=sudoku limit=50",
         8,
         "22514d6feb3b",
@@ -86,7 +89,7 @@ def test_a_released_command_line_asks_for_the_same_runs(line, count, values, mon
             run.decoder.model_dump(mode="json"),
             run.task.prompt_settings(),
             run.task.stop,
-            run.settings.model_dump(),
+            run.settings.model_dump(exclude=SETTINGS_ADDED_SINCE),
             run.changed,
         ]
         for run in runs
