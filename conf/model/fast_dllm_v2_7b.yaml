@@ -1,7 +1,7 @@
 source: Efficient-Large-Model/Fast_dLLM_v2_7B
 kind: block_causal
 peer: qwen2_5_7b_instruct
-protocol: flowblock
+protocol: fast_dllm_v2
 decoder: fast_dllm_v2
 presets:
   - set: {baseline: vanilla}

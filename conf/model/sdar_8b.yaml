@@ -1,7 +1,7 @@
 source: JetLM/SDAR-8B-Chat
 kind: block_causal
 peer: qwen3_8b
-protocol: flowblock
+protocol: sdar
 decoder: sdar
 presets:
   # On this model, vanilla is the authors' static decoding.
