@@ -7,9 +7,9 @@ from tabulate import tabulate
 
 from dllm_bench.metrics.claims.layout import Claim, ItemKind
 from dllm_bench.metrics.decisions import UNDECIDED
-from dllm_bench.reproduce.cells import PlannedTable
+from dllm_bench.reproduce.cells import PlannedCell, PlannedTable
 from dllm_bench.reproduce.forecast.night import Night, NightPlan
-from dllm_bench.reproduce.forecast.stored import stored_cells
+from dllm_bench.reproduce.forecast.stored import StoredCell, stored_cells
 from dllm_bench.reproduce.papers import ReproduceOptions
 from dllm_bench.words import counted
 
@@ -68,7 +68,7 @@ def claims_text(plan: NightPlan, nights: list[Night]) -> str:
 def forecast_text(tables: list[PlannedTable], options: ReproduceOptions, gpus: int) -> str:
     if options.is_tiny:
         return "There is no forecast at tiny scale, since the costs are those of real models.\n"
-    stored = {}
+    stored: dict[PlannedCell, StoredCell] = {}
     for table in tables:
         stored |= stored_cells(table, options.folder)
     plan = NightPlan(tables, options, stored)

@@ -52,7 +52,7 @@ class EstimatedWork(Work):
     def decode(self, needs: list[Need], purpose: str, is_optional: bool = True) -> None:
         """An item that lacks a turn is paid for again, as on a real machine."""
         self.rounds += 1
-        places = defaultdict(set)
+        places: defaultdict[tuple[Run, ItemKind], set[int]] = defaultdict(set)
         for need in needs:
             for run in need.runs:
                 places[run, need.kind].update(range(self.stored(need.runs, need.kind), need.items))
