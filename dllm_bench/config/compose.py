@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, cast
 
 from hydra import initialize_config_dir
-from hydra._internal.defaults_list import DefaultsList
+from hydra._internal.defaults_list import DefaultsList, create_defaults_list
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -93,14 +93,17 @@ def overridden_keys(defaults: DefaultsList) -> list[str]:
 
 
 def read_composed(
-    loader: ConfigLoader,
-    config_name: str,
-    overrides: list[str],
-    config: DictConfig,
-    layer: str = "",
+    loader: ConfigLoader, config_name: str, overrides: list[str], config: DictConfig
 ) -> Composed:
-    """`config` is what `loader` composed. `layer` is the group that it is a file of, if any."""
+    """`config` is what `loader` composed."""
     defaults = loader.compute_defaults_list(config_name, overrides, RunMode.RUN)
+    return with_user_values(config_name, config, defaults)
+
+
+def with_user_values(
+    config_name: str, config: DictConfig, defaults: DefaultsList, layer: str = ""
+) -> Composed:
+    """`layer` is the group that `config_name` is a file of, if any."""
     removed = sorted(defaults.overrides.deletions.keys() & GROUPS)
     if removed:
         raise ConfigError(f"Every run needs a {removed[0]}, so ~{removed[0]} cannot remove it.")
@@ -165,16 +168,24 @@ def check_extends_another(config_name: str) -> None:
         )
 
 
-def compose(config_name: str, overrides: list[str], layer: str = "") -> Composed:
+@contextmanager
+def hydra_loader(config_name: str) -> Iterator[tuple[Any, list[str]]]:
+    """A loader for that config, and the overrides that complete its search path."""
     primary, *others = search_path(config_name)
-    overrides = overrides + [f"hydra.searchpath=[{quoted(f'file://{other}')}]" for other in others]
+    searched = [f"hydra.searchpath=[{quoted(f'file://{other}')}]" for other in others]
     with private_hydra(), initialize_config_dir(str(primary), version_base="1.3"):
-        loader = GlobalHydra.instance().config_loader()
         try:
-            config = loader.load_configuration(config_name, overrides, RunMode.RUN)
+            yield GlobalHydra.instance().config_loader(), searched
+        except ConfigError:
+            raise
         except ValueError as error:  # how Hydra refuses a malformed defaults list
             raise HydraException(f"{config_name}: {error}") from None
-        return read_composed(loader, config_name, overrides, config, layer)
+
+
+def compose(config_name: str, overrides: list[str]) -> Composed:
+    with hydra_loader(config_name) as (loader, searched):
+        config = loader.load_configuration(config_name, overrides + searched, RunMode.RUN)
+        return read_composed(loader, config_name, overrides + searched, config)
 
 
 @cache
@@ -188,9 +199,19 @@ def root_values() -> Values:
 
 @cache
 def compose_file(config_name: str, user_files: tuple[bytes, ...]) -> Composed:
-    """Composing is slow, so it is done again only when one of `user_files` has changed."""
+    """It is composed again only when one of `user_files` has changed.
+
+    A command reads dozens of these files. Hydra's public call would add its own settings to each,
+    which takes three times as long as the rest.
+    """
     check_extends_another(config_name)
-    return compose(config_name, [], layer=config_name.partition("/")[0])
+    with hydra_loader(config_name) as (loader, searched):
+        overrides, files = loader._parse_overrides_and_create_caching_repo(config_name, searched)
+        defaults = create_defaults_list(
+            files, config_name, overrides, prepend_hydra=False, skip_missing=False
+        )
+        config = loader._compose_config_from_defaults_list(defaults.defaults, files)
+        return with_user_values(config_name, config, defaults, config_name.partition("/")[0])
 
 
 def group_file(group: str, name: str) -> Composed:
