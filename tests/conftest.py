@@ -10,9 +10,10 @@ from hypothesis import HealthCheck, settings
 
 # Before any Hugging Face import; child processes inherit these too.
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", TOKENIZERS_PARALLELISM="false")
-os.environ.setdefault(
-    "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface").expanduser())
-)
+# Each test gets a cache folder of its own, but these two are slow to fill.
+USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
+os.environ.setdefault("HF_HOME", str(USER_CACHE / "huggingface"))
+os.environ.setdefault("MPLCONFIGDIR", str(USER_CACHE / "matplotlib"))
 os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 

@@ -46,12 +46,13 @@ GEMMA_SECONDS_ALONE = 0.06
 GEMMA_WIDER_PASS = 1.5  # of each method but the baseline, so that Table 1's four rows cost 5.5
 
 # LLaDA-2, for every block-causal model. Its published TPS, seconds and TPF imply answers of about
-# 450 tokens at 4.5 a pass.
+# 450 tokens at 4.5 a pass. SDAR and Fast-dLLM v2 take several times the passes, but cheaper ones.
 BLOCK_CAUSAL_PASSES = 100  # for an answer, with any decoder
 BLOCK_CAUSAL_SECONDS_IN_A_BATCH = 0.004  # for a pass of one item
 BLOCK_CAUSAL_SECONDS_ALONE = 0.03
 
 # An autoregressive model of 8B parameters, whose pass is bound by reading its weights.
+ONE_TOKEN_PASSES = 450  # for an answer, unless the length is shorter
 ONE_TOKEN_SECONDS_IN_A_BATCH = 0.0006
 ONE_TOKEN_SECONDS_ALONE = 0.008
 
@@ -122,7 +123,7 @@ def block_causal_seconds(planned: PlannedCell, spec: RunSpec, is_alone: bool) ->
 
 def autoregressive_seconds(planned: PlannedCell, spec: RunSpec, is_alone: bool) -> float:
     a_pass = ONE_TOKEN_SECONDS_ALONE if is_alone else ONE_TOKEN_SECONDS_IN_A_BATCH
-    return spec.settings.gen_length / EARLY_STOP_GAIN * a_pass
+    return min(ONE_TOKEN_PASSES, spec.settings.gen_length / EARLY_STOP_GAIN) * a_pass
 
 
 SECONDS_BY_KIND = {

@@ -1,6 +1,7 @@
 """Both directions of the lm-eval bridge."""
 
 import json
+from pathlib import Path
 
 import pytest
 from commandline import read_jsonl, write_jsonl
@@ -17,6 +18,22 @@ LENGTH = 48
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+
+
+@pytest.fixture(autouse=True)
+def few_tasks_indexed(monkeypatch):
+    """lm-eval takes ten seconds to index all of its task files, and does so for each command."""
+    from lm_eval import tasks
+    from lm_eval.tasks._index import TaskIndex
+
+    task_manager(None)  # ours is kept for the whole process, so it must be complete
+    files_in = TaskIndex._iter_yaml_files
+    stock = Path(tasks.__file__).parent
+    monkeypatch.setattr(
+        TaskIndex,
+        "_iter_yaml_files",
+        lambda root: files_in(root / "gsm8k" if root == stock else root),
+    )
 
 
 @pytest.fixture(params=["made up", "real"])

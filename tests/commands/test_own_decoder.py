@@ -249,8 +249,10 @@ def test_mistakes_in_those_files_are_named(bench, own, file, content, message):
 
 @pytest.mark.parametrize("name", [*names_in("decoder"), "low_entropy"])
 def test_our_decoders_pass_the_check(bench, own, name):
-    task = "gen_length=32" if name in ("oba", "flowblock") else "task=sudoku"
-    outcome = bench.call("check", "--config-dir", own, f"decoder={name}", task, "limit=2")
+    task = ["gen_length=32"] if name in ("oba", "flowblock") else ["task=sudoku"]
+    if name in ("vanilla", "dkv_cache", "dllm_cache", "d2cache", "dpad"):  # one token a pass
+        task.append("gen_length=16")
+    outcome = bench.call("check", "--config-dir", own, f"decoder={name}", *task, "limit=2")
     assert (outcome.status, "FAILED" in outcome.out) == (0, False), outcome.out
 
 

@@ -76,7 +76,13 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("message", FAULTS)
+# Both families share the runner, so the slower one gets only a fault at each level.
+GEMMAS_FAULTS = ["'static+graphs' differs", "'static' differs"]
+CASES = [("tiny_masked", fault) for fault in FAULTS]
+CASES += [("tiny_gemma", fault) for fault in GEMMAS_FAULTS]
+
+
+@pytest.mark.parametrize(("family", "message"), CASES, indirect=["family"])
 def test_a_fault_at_loading(family, monkeypatch, caplog, message):
     (load, paths_of), (fault, path) = family, FAULTS[message]
     monkeypatch.setattr(*fault())

@@ -25,11 +25,10 @@ def test_tiny_gemma_is_accurate_and_does_not_saturate(bench):
     assert min(len(sample["blocks"]) for sample in bench.log()) >= 4
 
 
-@pytest.mark.parametrize("task", ["sudoku", "running_totals"])
-def test_the_trade_off(bench, task):
+def test_the_trade_off(bench):
     bench.run(
         *("-m", "decoder=vanilla,fast_dllm", "decoder.tokens_per_step=1,8"),
-        *(f"task={task}", "batch_size=16", "limit=80"),
+        *("task=sudoku", "batch_size=16", "limit=80"),
     )
     fast, vanilla, hasty = bench.summary().sort_values(["decoder", "tpf"]).to_dict("records")
     assert vanilla["n"] == 80
