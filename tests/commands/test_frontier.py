@@ -47,10 +47,12 @@ def knobs(*overrides, **keywords):
 
 
 def test_every_decoder_has_a_valid_knob_and_a_colour_of_its_own():
-    for name in (names := names_in("decoder")):
-        for kind in (cls := decoder_class(name)).model_kinds:
+    names = names_in("decoder")
+    for name in set(names) - {"autoregressive"}:  # it has no speed to trade
+        cls = decoder_class(name)
+        for kind in cls.model_kinds:
             knob = file_knob(name, kind)
-            assert len({cls.checked({knob.option: value}) for value in knob.values}) > 2
+            assert len({repr(cls.checked({knob.option: value})) for value in knob.values}) > 2
     assert len({FIXED[name][0] for name in names}) == len(names)
 
 

@@ -65,7 +65,7 @@ def test_info_and_help(bench):
     ("line", "offered"),
     [
         ("dllm-bench re", "reproduce report regrade"),
-        ("dllm-bench run decoder=f", "decoder=fast_dllm decoder=flowblock"),
+        ("dllm-bench run decoder=f", "decoder=fast_dllm decoder=fast_dllm_v2 decoder=flowblock"),
         ("dllm-bench run -m output_dir=é decoder=lsp decoder.min_m", "decoder.min_margin="),
         ("dllm-bench run +experiment=d", "+experiment=demo"),
     ],

@@ -76,6 +76,14 @@ def forget_the_examples(monkeypatch):
         sys.modules.pop(file.stem, None)
 
 
+def options_as_released(run):
+    options = run.decoder.model_dump(mode="json")
+    assert options.pop("settle_before_promotion", True)
+    if run.names["decoder"] == "flowblock":  # null is the checkpoint's, which is LLaDA-2's 32
+        options["block_length"] = options["block_length"] or 32
+    return options
+
+
 @pytest.mark.parametrize(("line", "count", "values"), RELEASED)
 def test_a_released_command_line_asks_for_the_same_runs(line, count, values, monkeypatch):
     llada = FAMILIES["llada"].configs  # what org/name would be found to be
@@ -86,7 +94,7 @@ def test_a_released_command_line_asks_for_the_same_runs(line, count, values, mon
         [
             run.names,
             run.model.source,
-            run.decoder.model_dump(mode="json"),
+            options_as_released(run),
             run.task.prompt_settings(),
             run.task.stop,
             run.settings.model_dump(exclude=SETTINGS_ADDED_SINCE),

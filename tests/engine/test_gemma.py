@@ -212,7 +212,7 @@ def test_what_cannot_run_is_refused(gemma, name, options, length, message):
         (
             "tiny_masked",
             "oba",
-            "learn2pd, lsp, vanilla, wino; oba works with diffusion_gemma, tiny_gemma",
+            "lsp, prophet, vanilla, wino; oba works with diffusion_gemma, tiny_gemma",
         ),
         ("tiny_gemma", "lsp", "flowblock, oba, vanilla; lsp works with dream_7b_base"),
     ],

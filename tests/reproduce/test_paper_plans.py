@@ -50,7 +50,7 @@ def test_each_cell_has_two_speeds_on_the_same_items(scale):
             ours, timed = accuracy.settings, speed.settings
             assert ours.batch_size > 1 == timed.batch_size
             assert (ours.stop_at_eos, ours.items_seed, timed.items_seed) == (True, 0, 0)
-            assert timed.stop_at_eos == (speed.names["protocol"] in ("flowblock", "oba", "tiny"))
+            assert timed.stop_at_eos == (speed.names["protocol"] not in ("eb_decode", "lsp"))
             assert timed.limit == 64 or scale == "tiny"
         assert len(each.accuracy) == (3 if "gemma" in each.speed[0].names["model"] else 1)
 

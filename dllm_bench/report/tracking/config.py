@@ -14,7 +14,9 @@ HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+", re.ASCII)
 # These hold a path or a user's text even when they are one word.
 PRIVATE_OPTIONS = {"data", "data_root", "output_dir", "include_path", "cache_dir", "routers"}
 PRIVATE_OPTIONS |= {"tokenizer", "chat_template", "prompt", "suffix", "stop", "choice_instruction"}
-HUB_OPTIONS = {"model", "source", "hub"}
+PRIVATE_OPTIONS |= {"anchor"}
+HUB_OPTIONS = {"model", "source", "hub", "baseline_model"}
+DESCRIBING_KEYS = ("names", "config", "changed", "identity", "other_baseline")
 
 
 def hidden(text: str) -> str:
@@ -47,7 +49,7 @@ class PublicRun(RunFolder):
     @cached_property
     def manifest(self) -> dict[str, Any]:
         stored = RunFolder(self.path).manifest
-        parts = {key: stored[key] for key in ("names", "config", "changed", "identity")}
+        parts = {key: stored[key] for key in DESCRIBING_KEYS if key in stored}
         return stored | public_value("", parts)
 
     @property

@@ -17,6 +17,7 @@ from dllm_bench.report.tracking import Figure
 from dllm_bench.report.tracking.config import PublicRun, public_model
 from dllm_bench.store.folder import RunFolder
 
+MODEL_FACTS = ("source", "model_name")
 RUN_RECORD = "wandb.json"
 CELL_RECORDS = "wandb-cells"
 
@@ -49,8 +50,8 @@ def numbers_and_status(row: dict[str, Any]) -> dict[str, Any]:
 def public_row(row: Result) -> Result:
     """A figure's caption names the model, and the folder that its weights came from."""
     cell = row.cell.model_copy(update={"model": public_model(row.cell.model)})
-    source = {"source": public_model(row.facts["source"])} if "source" in row.facts else {}
-    return replace(row, cell=cell, facts=row.facts | source)
+    names = {key: public_model(row.facts[key]) for key in MODEL_FACTS if key in row.facts}
+    return replace(row, cell=cell, facts=row.facts | names)
 
 
 def public_results(results: Results) -> Results:
