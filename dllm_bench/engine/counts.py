@@ -26,6 +26,7 @@ class Counts:
         self.records: list[PassRecord] = []
         self.passes = 0
         self.computed_positions = 0
+        self.encoded_positions = 0
         self.other_flops = 0  # of what the decoder had computed between the passes
 
     def add(self, record: PassRecord) -> None:
@@ -33,6 +34,8 @@ class Counts:
         if record.is_pass:
             self.passes += 1
             self.computed_positions += record.positions
+        else:
+            self.encoded_positions += record.positions
 
     def totals(self) -> dict[str, Any]:
         """By the names of `Generation`'s fields."""

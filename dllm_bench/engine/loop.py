@@ -38,9 +38,10 @@ def named_prompts(
 
 
 def totals(sequences: list[Sequence]) -> tuple[float, int]:
-    """The seconds spent and the positions computed for these sequences so far."""
+    """The seconds spent and the positions computed for these sequences so far, prefills too."""
     seconds = sum(sequence.seconds for sequence in sequences)
-    positions = sum(sequence.counts.computed_positions for sequence in sequences)
+    counts = [sequence.counts for sequence in sequences]
+    positions = sum(each.computed_positions + each.encoded_positions for each in counts)
     return seconds, positions
 
 

@@ -20,9 +20,16 @@ FEWEST_IN_TURN = 8
 MIN_SHARE_IN_TURN = 0.4
 
 
+def timing_of(sample: Line) -> Timing:
+    """A prefill's time is in the item's, so its positions count too."""
+    has_prefill = "prefill" in sample.get("encoder_passes", {})
+    prefilled = sample["prompt_tokens"] if has_prefill else 0
+    return Timing(sample["seconds"], sample["passes"], sample["computed_positions"] + prefilled)
+
+
 def stalled_keys(samples: Mapping[str, Line], is_timed: bool = True) -> list[str]:
     """The items that took far longer than their work explains, in one pass or as a whole."""
-    timings = [Timing(s["seconds"], s["passes"], s["computed_positions"]) for s in samples.values()]
+    timings = [timing_of(sample) for sample in samples.values()]
     # In a batch an item's time depends on its neighbours, so only its passes can be judged.
     as_a_whole = excess_seconds(timings, SLOW_ITEM_FACTOR) if is_timed else [0.0] * len(timings)
     in_passes = [sample.get("stalled_seconds", 0.0) for sample in samples.values()]

@@ -7,7 +7,10 @@ from hypothesis import strategies as st
 from made_up_runs import edit_log, write_sweep_run
 from scripted import answering, scripted, use_in_runs
 
+from dllm_bench import generate, load_decoder, load_model
 from dllm_bench.engine.stalls import Timing, excess_seconds
+from dllm_bench.metrics.timing import stalled_keys
+from dllm_bench.models.networks.transformer import Transformer
 
 # Each item takes 8 passes for 4 answer tokens, and an engine warms up with 3 passes.
 RUN = ("decoder=vanilla", "task=sudoku", "gen_length=8", "stop_at_eos=false")
@@ -69,6 +72,32 @@ def test_noise_and_a_slow_pass_in_every_item_are_no_stalls(bench, clock, delays)
     outcome = bench.run(*RUN, "limit=5")
     assert clock.calls == WARM_UP + 40
     assert "stall" not in outcome.out
+
+
+def test_a_prefill_is_no_stall(monkeypatch):
+    clock = FakeClock()
+    for module in ("engine.loop", "models.devices.clock"):
+        monkeypatch.setattr(f"dllm_bench.{module}.perf_counter", clock)
+    through_layers = Transformer.through_layers
+
+    def a_tenth_for_each_token(network, tokens, *others):
+        clock.now += 0.1 * len(tokens)
+        return through_layers(network, tokens, *others)
+
+    monkeypatch.setattr(Transformer, "through_layers", a_tenth_for_each_token)
+    model = load_model("tiny_llada2", "cpu", kernels="plain", block_length=4)
+    [result] = generate(model, load_decoder("vanilla"), [[9] * 200], 8)
+    assert result.seconds - result.decode_seconds == pytest.approx(20)
+    assert result.stalled_seconds == 0
+
+
+def test_a_short_answer_to_a_long_prompt_is_no_stall():
+    def sample(tokens, lost=0):
+        counts = {"passes": tokens, "computed_positions": tokens, "prompt_tokens": 100}
+        return counts | {"seconds": 1 + 0.04 * tokens + lost, "encoder_passes": {"prefill": 1}}
+
+    samples = {"a": sample(200), "b": sample(150), "c": sample(180), "short": sample(3)}
+    assert stalled_keys(samples | {"frozen": sample(160, lost=30)}) == ["frozen"]
 
 
 def test_an_item_that_stays_slow_is_reported(bench, clock, no_figures):
