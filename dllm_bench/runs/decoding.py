@@ -186,4 +186,5 @@ class DecodingSession:
             self._engines[engine_key] = planned.engine(model, key.is_traced)
             if not key.is_traced:
                 self._engines[engine_key].warm_up(prompt)
+                self._meters[key.run].leave_out_warm_up()
         return self._engines[engine_key]

@@ -32,7 +32,15 @@ class MemoryMeter:
             for gpu in self._gpus:
                 torch.cuda.reset_peak_memory_stats(gpu)
             self._before = sum(map(torch.cuda.memory_allocated, self._gpus))
-            return
+        else:
+            self._start_on_a_cpu(starts_afresh)
+
+    def leave_out_warm_up(self) -> None:
+        """On a CPU the libraries set themselves up in it, and only the first run would pay."""
+        if not self._gpus:
+            self._start_on_a_cpu(starts_afresh=True)
+
+    def _start_on_a_cpu(self, starts_afresh: bool) -> None:
         try:
             if starts_afresh:
                 ctypes.CDLL(None).malloc_trim(0)  # or the run would reuse what others have freed

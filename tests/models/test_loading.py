@@ -10,6 +10,8 @@ from transformers import BertForMaskedLM, Qwen2Config, Qwen2ForCausalLM
 from dllm_bench import BenchError, generate, load_decoder, load_model
 from dllm_bench.models.devices import hardware
 from dllm_bench.models.families.formats import DREAM, checkpoint_tensors
+from dllm_bench.models.loading import ModelLoader
+from dllm_bench.models.spec import ModelSpec
 
 
 @pytest.fixture
@@ -149,6 +151,10 @@ class TestMaskedLM:
         prompts, decoder = ["a", "b c d e f g h"], load_decoder(name)
         alone, batched = (generate(bert, decoder, prompts, 8, batch_size=size) for size in (1, 2))
         assert [each.token_ids for each in alone] == [each.token_ids for each in batched]
+
+    def test_its_weights_are_counted_before_they_are_read(self, bert):
+        loader = ModelLoader(ModelSpec(source=str(bert.card.checkpoint.folder)))
+        assert loader.parameters == sum(map(torch.numel, bert.network.module.parameters()))
 
     def test_a_cache_is_refused(self, bert):
         with pytest.raises(BenchError, match="cache=none"):

@@ -97,9 +97,9 @@ class Reader(ABC):
                 "raw text, as a base model needs, pass model.chat_template=false."
             )
 
+    @abstractmethod
     def parameters(self) -> int:
-        """The parameter count, for the memory check; 0 for families that skip that check."""
-        return 0
+        """Their number, counted without reading the weights."""
 
     def kernels(self, devices: Devices, dtype: torch.dtype) -> str:
         asked = self.spec.kernels
@@ -288,6 +288,10 @@ class MaskedLMReader(Reader):
             raise CheckpointError(
                 f"{found}, which is not supported: use {titles} or {MASKED_LM.title}."
             )
+
+    def parameters(self) -> int:
+        module = empty_masked_lm(self.checkpoint.file("config.json"))
+        return sum(map(torch.numel, module.parameters()))
 
     def check_adapter(self, adapter: Adapter) -> None:
         from dllm_bench.models.families.merging import check_adapter  # a slow import
