@@ -221,6 +221,19 @@ def test_the_first_decision_stays_and_later_data_against_it_are_flagged(tmp_path
     assert "later data disagree" in verdict_screen([row])
 
 
+def test_a_verdict_beside_an_interval_that_would_not_give_it_is_explained(tmp_path):
+    def noisy_later(lines):
+        later = [line | {"seconds": 1 + 2 * (at % 2)} for at, line in enumerate(lines[8:])]
+        return lines[:8] + later
+
+    write_runs(tmp_path)
+    assert "later data" not in verdict_screen([verdict(tmp_path, above=1)])
+    edit_log(tmp_path, "B-Ours", "samples", noisy_later)
+    row = verdict(tmp_path, above=1)
+    assert row.verdict == "holds" and row.low < 1 < row.estimate
+    assert "later data are less clear" in verdict_screen([row])
+
+
 def test_neither_a_second_timing_nor_later_errors_undo_a_verdict(tmp_path):
     write_runs(tmp_path)
     for run, seconds in (("B-Base", 1.0), ("B-Ours", 2.0)):

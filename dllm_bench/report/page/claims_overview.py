@@ -88,6 +88,8 @@ def remark_on(row: ClaimVerdict) -> str:
         remarks.append("with provisional routers")
     if row.contradicted:
         remarks.append("later data disagree")
+    elif row.verdict != UNDECIDED and row.measured[0].comparison.verdict() == UNDECIDED:
+        remarks.append("later data are less clear")
     return ", ".join(remarks)
 
 

@@ -156,16 +156,17 @@ def main_table(results: Results) -> Table:
 def counts(row: Result) -> dict[str, str]:
     facts = row.facts
 
-    def size(items: int, answers: int) -> str:
-        return str(items) if facts["seeds"] == 1 else size_text(items, answers, facts["seeds"])
+    def size(items: int, answers: int, runs: list[str]) -> str:
+        return str(items) if len(runs) == 1 else size_text(items, answers, seeds=len(runs))
 
     if not facts:
         return {"Items": "", "Speed items": "", notes.TWO_RUNS_DIFFER: ""}
     is_twice = facts["answers_compared"] is not None
     differing = f"{facts['answers_changed']} of {facts['answers_compared']}"
+    speed_size = size(facts["speed_n"], facts["speed_answers"], row.cell.speed_runs)
     return {
-        "Items": size(facts["n"], facts["answers"]),
-        "Speed items": size(facts["speed_n"], facts["speed_answers"]) if is_twice else "",
+        "Items": size(facts["n"], facts["answers"], row.cell.accuracy_runs),
+        "Speed items": speed_size if is_twice else "",
         notes.TWO_RUNS_DIFFER: differing if is_twice else "",
     }
 
